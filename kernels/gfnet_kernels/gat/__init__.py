@@ -1,0 +1,1 @@
+"""Graph attention: edge scores, softmax, dropout and aggregation in one operator."""

@@ -1,0 +1,55 @@
+"""What the implementations of graph attention take and give."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gfnet_kernels.graph import Graph
+
+DRAW_BITS = 24
+
+
+def draw(seed: Any, edge: Any, head: Any) -> Any:
+    """A `DRAW_BITS`-bit hash for dropout, so that the backward pass can redo the mask unstored.
+
+    It uses operators alone and never overflows int64, so it runs on tensors and under Numba.
+    """
+    x = ((edge + seed) & 0xFFFFFFFF) * 0x21F0AAAD & 0xFFFFFFFF
+    x = ((x ^ (x >> 15) ^ seed) + head * 0x1B873593 & 0xFFFFFFFF) * 0x735A2D97 & 0xFFFFFFFF
+    x = (x ^ (x >> 15)) * 0x21F0AAAD & 0xFFFFFFFF
+    return x >> (32 - DRAW_BITS)
+
+
+class Problem(NamedTuple):
+    values: Tensor  # [sources, H, D]
+    source_scores: Tensor  # [sources, H]
+    target_scores: Tensor  # [targets, H]
+    bias: Tensor | None  # [E]
+    seed: Tensor  # int64 [1], below 2**31
+    graph: Graph
+    slope: float
+    dropout: float
+
+    @property
+    def threshold(self) -> int:
+        """An attention weight is kept when its draw is at least this."""
+        return round(self.dropout * 2**DRAW_BITS)
+
+    @property
+    def keep_scale(self) -> float:
+        return 1 / (1 - self.dropout)
+
+
+class Softmax(NamedTuple):
+    """A forward pass, in fp32. Peak and total stay apart: log-sum-exp loses digits at large scores."""
+
+    output: Tensor  # [targets, H, D]
+    peak: Tensor  # [targets, H] the largest score
+    total: Tensor  # [targets, H] the sum of exp(score - peak)
+
+
+class Gradients(NamedTuple):
+    values: Tensor
+    source_scores: Tensor
+    target_scores: Tensor
+    bias: Tensor  # empty unless asked for

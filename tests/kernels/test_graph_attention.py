@@ -1,0 +1,193 @@
+"""Parity of the tuned kernels with the fp64 reference: real kernels on a GPU, else the interpreter."""
+
+from importlib.util import find_spec
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gfnet_kernels import Graph, choose_implementation, graph_attention
+from gfnet_kernels.gat.problem import DRAW_BITS, draw
+from gfnet_kernels.graph import CHUNK_EDGES
+
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+NAMES = ("output", "values", "source_scores", "target_scores", "bias")
+TRITON = pytest.param("triton", marks=pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton"))
+tuned = pytest.mark.parametrize("implementation", ["numba", TRITON])
+
+
+@pytest.fixture(autouse=True)
+def empty_tensors_hold_nan():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def random_edges(sources, targets, count, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.stack([torch.randint(size, (count,), generator=generator) for size in (sources, targets)])
+
+
+def hub_edges():
+    edges = random_edges(12, 9, 5 * CHUNK_EDGES + 40)
+    edges[1, : 2 * CHUNK_EDGES + 7] = 3
+    edges[0, -2 * CHUNK_EDGES - 9 :] = 5
+    return edges
+
+
+GRAPHS = {
+    "square": (random_edges(10, 10, 60), (10, 10)),
+    "empty rows": (random_edges(4, 3, 15), (7, 6)),
+    "duplicates": (torch.tensor([[0, 0, 0, 1, 2], [1, 1, 1, 1, 0]]), (3, 2)),
+    "hubs": (hub_edges(), (12, 9)),
+    "no edges": (random_edges(3, 2, 0), (3, 2)),
+    "no targets": (random_edges(3, 1, 0), (3, 0)),
+}
+
+
+def make_inputs(edges, sizes, heads, width, dtype=torch.float32):
+    """Values, both scores, bias and the upstream gradient. The matrices are not contiguous."""
+    generator = torch.Generator().manual_seed(1)
+    shapes = [(width, heads, sizes[0]), (heads, sizes[0]), (heads, sizes[1]), edges.shape[1:], (width, heads, sizes[1])]
+    return [torch.randn(shape, generator=generator).to(dtype).permute(*reversed(range(len(shape)))) for shape in shapes]
+
+
+def run(implementation, edges, sizes, inputs, device="cpu", **options):
+    *leaves, upstream = (None if x is None else x.detach().to(device) for x in inputs)
+    wanted = [leaf.requires_grad_() for leaf in leaves if leaf is not None]
+    graph = Graph.from_edge_index(edges.to(device), sizes)
+    torch.manual_seed(2)
+    output = graph_attention(*leaves[:3], graph, leaves[3], implementation=implementation, **options)
+    assert output.dtype == leaves[0].dtype
+    return [output.detach(), *torch.autograd.grad(output, wanted, upstream)]
+
+
+def check_parity(implementation, edges, sizes, inputs, **options):
+    device = "cuda" if implementation == "triton" and torch.cuda.is_available() else "cpu"
+    actual = run(implementation, edges, sizes, inputs, device, **options)
+    expected = run("reference", edges, sizes, [x if x is None else x.double() for x in inputs], device, **options)
+    for name, got, want in zip(NAMES, actual, expected, strict=False):
+        assert got.shape == want.shape, name
+        if not want.numel():
+            continue
+        limit = TOLERANCE[inputs[0].dtype] * (1 if name == "output" else 2)
+        errors = (got.double() - want).reshape(len(want), -1).square().mean(1)
+        rows = want.reshape(len(want), -1).square().mean(1)
+        # A softmax over one edge has a zero gradient, which leaves no scale to be relative to.
+        scale = rows.mean() if rows.mean() > 1e-12 else 1.0
+        assert errors.mean() <= limit**2 * scale, name
+        assert (errors <= (5 * limit) ** 2 * (rows + scale)).all(), name
+
+
+@tuned
+@pytest.mark.parametrize("dropout", [0.0, 0.4])
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_graphs(implementation, graph, dropout):
+    check_parity(implementation, *GRAPHS[graph], make_inputs(*GRAPHS[graph], 8, 16), dropout=dropout)
+
+
+@tuned
+@pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 5), (8, 32), (8, 64), (5, 100), (20, 2)])
+def test_shapes(implementation, heads, width):
+    check_parity(implementation, *GRAPHS["square"], make_inputs(*GRAPHS["square"], heads, width), dropout=0.2)
+
+
+@tuned
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(implementation, dtype):
+    inputs = make_inputs(*GRAPHS["hubs"], 2, 8, dtype)
+    inputs[0] = inputs[0] + 8  # a shared offset makes <dO, V> and <dO, O> nearly cancel
+    check_parity(implementation, *GRAPHS["hubs"], inputs)
+
+
+@tuned
+def test_huge_scores_without_bias(implementation):
+    values, source, target, _, upstream = make_inputs(*GRAPHS["hubs"], 2, 8)
+    # Sixteenths, and a slope of a half, stay exact in fp32 beside 1e4.
+    source = (source * 16).round() / 16
+    inputs = [values, source, target.sign() * 1e4, None, upstream]
+    check_parity(implementation, *GRAPHS["hubs"], inputs, negative_slope=0.5)
+
+
+@tuned
+def test_nan_is_not_hidden(implementation):
+    edges, sizes = GRAPHS["duplicates"]
+    inputs = make_inputs(edges, sizes, 2, 4)
+    inputs[1][1] = torch.nan
+    device = "cuda" if implementation == "triton" and torch.cuda.is_available() else "cpu"
+    output = run(implementation, edges, sizes, inputs, device)[0]
+    assert output[1].isnan().all()
+    assert output[0].isfinite().all()
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 200), st.integers(0, 99), st.sampled_from([0, 0.3]))
+def test_numba_on_any_graph(sources, targets, count, seed, dropout):
+    edges = random_edges(sources, targets, count, seed)
+    check_parity("numba", edges, (sources, targets), make_inputs(edges, (sources, targets), 3, 7), dropout=dropout)
+
+
+def test_threads_do_not_change_a_bit(monkeypatch):
+    edges, sizes = random_edges(300, 200, 50_000), (300, 200)
+    inputs = make_inputs(edges, sizes, 2, 8)
+    check_parity("numba", edges, sizes, inputs, dropout=0.1)
+    results = []
+    for threads in (1, 5):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(run("numba", edges, sizes, inputs, dropout=0.1))
+    assert all(map(torch.equal, *results))
+
+
+def test_reference_on_paper():
+    graph = Graph.from_edge_index(torch.tensor([[0, 1], [0, 0]]), 2)
+    values, source = torch.tensor([[[10.0]], [[20.0]]]), torch.tensor([[1.0], [-6.0]])
+    weights = torch.tensor([2.0, 3.0])
+    output = graph_attention(values, source, torch.ones(2, 1), graph, weights.log(), implementation="reference")
+    powers = weights * torch.tensor([2.0, -1.0]).exp()
+    assert output.flatten().tolist() == pytest.approx([float(powers @ values.flatten() / powers.sum()), 0])
+
+
+def test_dropout_draws_are_uniform_and_uncorrelated():
+    edges, heads = torch.arange(100_001)[:, None], torch.arange(8)
+    draws = [draw(seed, edges, heads) / 2**DRAW_BITS for seed in (0, 1, 2**31 - 1)]
+    columns = torch.cat([*(x[1:] for x in draws), draws[0][:-1]], dim=1)
+    assert ((columns < 0.3).double().mean(0) - 0.3).abs().max() < 0.01
+    assert (columns.T.corrcoef() - torch.eye(32)).abs().max() < 0.02
+
+
+@given(st.lists(st.integers(0, 3 * CHUNK_EDGES), min_size=1, max_size=6))
+def test_chunks_cover_each_edge_once(degrees):
+    targets = torch.repeat_interleave(torch.tensor(degrees))
+    rows = Graph.from_edge_index(torch.stack([targets, targets]), len(degrees)).by_target
+    table = sorted(rows.chunks.table.tolist())
+    assert [(row, e) for row, _, first, end in table for e in range(first, end)] == [
+        (row, e) for e, row in enumerate(targets.tolist())
+    ]
+    assert max(end - first for *_, first, end in table) <= CHUNK_EDGES
+    written = [slot for _, slot, *_ in table] + rows.chunks.hubs[:, 0].tolist()
+    assert sorted(written) == list(range(rows.chunks.slots))
+
+
+def test_bad_arguments_raise():
+    with pytest.raises(IndexError, match="target"):
+        Graph.from_edge_index(torch.tensor([[0], [2]]), (3, 2))
+    with pytest.raises(IndexError, match="source"):
+        Graph.from_edge_index(torch.tensor([[-1], [0]]), 2)
+    with pytest.raises(TypeError):
+        Graph.from_edge_index(torch.zeros(2, 1), 2)
+    graph = Graph.from_edge_index(*GRAPHS["duplicates"])
+    values, source, target, bias, _ = make_inputs(*GRAPHS["duplicates"], 2, 4)
+    with pytest.raises(ValueError, match="target_scores"):
+        graph_attention(values, source, source, graph)
+    with pytest.raises(ValueError, match="bias"):
+        graph_attention(values, source, target, graph, bias[1:])
+    with pytest.raises(TypeError, match="values"):
+        graph_attention(values.long(), source, target, graph)
+    with pytest.raises(ValueError, match="dropout"):
+        graph_attention(values, source, target, graph, dropout=1)
+
+
+def test_each_device_gets_its_tuned_kernel():
+    assert choose_implementation(torch.device("cpu")).name == "numba"
+    assert choose_implementation(torch.device("cuda")).name == ("triton" if find_spec("triton") else "reference")
+    assert choose_implementation(torch.device("cpu"), torch.float64).name == "reference"
