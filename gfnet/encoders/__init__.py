@@ -1,0 +1,1 @@
+"""Texts to vectors: windows, packing, pooling and the vector cache."""

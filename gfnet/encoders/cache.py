@@ -1,0 +1,75 @@
+"""Keeps frozen encoders' vectors on disk, keyed by what they were computed from."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from gfnet.encoders.encoder import Encoder
+from gfnet.encoders.windows import Windows
+from gfnet.errors import GfnetError
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("GFNET_CACHE") or shared / "gfnet")
+
+
+def fingerprint(encoder: Encoder) -> str:
+    """A hash of the weights, the architecture and the precision. A name or a path is no part of it."""
+    settings = encoder.model.config.to_dict()
+    for incidental in ("_name_or_path", "architectures", "transformers_version", "dtype"):
+        settings.pop(incidental, None)
+    digest = xxhash.xxh3_128(json.dumps([settings, encoder.bf16], sort_keys=True, default=str).encode())
+    for weight in encoder.parameters():
+        digest.update(weight.detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def content_keys(windows: Windows) -> list[bytes]:
+    """A hash of each document's tokens. They reflect the text, the tokenizer and the window alike."""
+    documents = windows.tokens.offsets[windows.documents.offsets]
+    return [
+        xxhash.xxh3_128_digest(windows.tokens.values[start:end].data, seed=count)
+        for start, end, count in zip(documents[:-1], documents[1:], windows.documents.lengths.tolist(), strict=True)
+    ]
+
+
+class VectorCache:
+    """One SQLite file an encoder, which several processes can share. It holds no text."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.path = cache_folder() / f"{fingerprint(encoder)}.sqlite"
+
+    def fill(self, keys: list[bytes], vectors: np.ndarray) -> np.ndarray:
+        """Copies the stored vectors into their rows, and returns the rows that have none."""
+        missing = []
+        with self._open() as database:
+            for row, key in enumerate(keys):
+                if found := database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone():
+                    vectors[row] = np.frombuffer(found[0], np.float32)
+                else:
+                    missing.append(row)
+        return np.array(missing, np.int64)
+
+    def store(self, keys: list[bytes], vectors: np.ndarray) -> None:
+        with self._open() as database:
+            rows = zip(keys, (vector.tobytes() for vector in vectors), strict=True)
+            database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=600)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+                yield database
+        except (OSError, sqlite3.Error) as error:
+            raise GfnetError(
+                f"cannot use the vector cache {self.path} ({error}); delete it or point GFNET_CACHE elsewhere"
+            ) from error
