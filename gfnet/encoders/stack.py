@@ -1,11 +1,13 @@
 """Several encoders side by side."""
 
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gfnet.config import Config
 from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import TOKENS_PER_CALL, Encoder
 from gfnet.encoders.windows import Windows
@@ -23,6 +25,10 @@ class EncoderStack(nn.Module):
         for number, encoder in enumerate(self.members):
             self.add_module(str(number), encoder)
 
+    @classmethod
+    def load(cls, sources: Iterable[str], config: Config) -> Self:
+        return cls(Encoder(source, config.window, config.precision) for source in sources)
+
     @property
     def widths(self) -> list[int]:
         return [encoder.width for encoder in self.members]
@@ -38,10 +44,11 @@ class EncoderStack(nn.Module):
         """Vectors [documents, sum of widths] on the CPU. Equal texts are encoded once."""
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         vectors = [
-            _encode(encoder, windows, cached, f"encoding {what} ({number + 1}/{len(self.members)})")
+            _encode(encoder, windows, cached, f"encoder {number + 1}/{len(self.members)} on {what}")
             for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True))
         ]
-        return torch.from_numpy(np.hstack(vectors)[[distinct[text] for text in texts]])
+        joined = np.hstack([np.empty((len(distinct), 0), np.float32), *vectors])
+        return torch.from_numpy(joined[[distinct[text] for text in texts]])
 
 
 def _encode(encoder: Encoder, windows: Windows, cached: bool, description: str) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""The commands and their arguments. Imports nothing heavy, so that `--help` is instant."""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
+from pathlib import Path
+from typing import Any, NoReturn
+
+import gfnet
+
+
+class _Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.add_argument("--local_rank", help=SUPPRESS)  # the DeepSpeed launcher adds it
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"gfnet: {message}; see `{self.prog} --help`\n")
+
+
+def _add_data(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a .csv, .tsv, .jsonl (each also .gz) or .parquet, or a dataset")
+    group = parser.add_argument_group("reading DATA, when it is ambiguous")
+    group.add_argument("--text", metavar="COLUMN", help="the text column: its name, or its number from 1")
+    group.add_argument("--label", metavar="COLUMN", help="the label column")
+    group.add_argument("--encoding", help="the file's encoding")
+    group.add_argument("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace a model that is already in DIR")
+    parser.add_argument("--preset", help="fast (the default), full or deep-fusion")
+    parser.add_argument("--config", type=Path, metavar="F.yaml", help="settings that override the preset")
+    parser.add_argument("--encoders", metavar="A,B", help="Hugging Face names or folders")
+    parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the corpus view")
+    parser.add_argument("--seed", type=int, metavar="N", help="seeds the split and the training")
+    parser.add_argument("--zero", type=int, choices=(1, 2, 3), help="ZeRO stage, under the deepspeed launcher")
+    parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="key=value", help="any setting")
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(prog="gfnet", description=gfnet.__doc__)
+    parser.add_argument("--version", action="version", version=f"gfnet {gfnet.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *, reads_model: bool = False) -> ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.add_argument("-q", "--quiet", action="store_true", help="no progress bars or logs")
+        if reads_model:
+            added.add_argument("model", type=Path, metavar="DIR", help="the folder that `train` wrote")
+            _add_data(added)
+        return added
+
+    demo = command("demo", "train on the docstrings of Python's standard library")
+    demo.add_argument("--out", type=Path, default=Path("gfnet-demo"), metavar="DIR", help="default: %(default)s")
+    _add_training(demo)
+
+    train = command("train", "train a classifier on a labelled corpus")
+    _add_data(train)
+    train.add_argument("--out", type=Path, required=True, metavar="DIR", help="the model folder to write")
+    train.add_argument("--valid", metavar="DATA", help="held-out rows, in place of a split of DATA")
+    train.add_argument("--unlabelled", metavar="DATA", help="more texts for the graph")
+    _add_training(train)
+
+    evaluate = command("evaluate", "score a model on labelled rows", reads_model=True)
+    evaluate.add_argument("--json", action="store_true", help="print JSON in place of tables")
+
+    predict = command("predict", "write each row's label and probability as JSON Lines", reads_model=True)
+    predict.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output")
+
+    embed = command("embed", "write each row's vector", reads_model=True)
+    embed.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a .npy or .parquet")
+    embed.add_argument("--view", help="one view's vector, in place of all of them joined")
+    return parser

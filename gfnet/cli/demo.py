@@ -1,0 +1,40 @@
+"""`gfnet demo`"""
+
+import csv
+import io
+import shlex
+import textwrap
+from argparse import Namespace
+
+from gfnet.cli.inputs import read_config
+from gfnet.cli.tables import printable
+from gfnet.cli.train import train_and_save
+from gfnet.corpus.docstrings import standard_library_corpus
+from gfnet.corpus.split import make_split
+from gfnet.errors import GfnetError
+from gfnet.model.folder import check_destination
+
+EXAMPLES = 5
+
+
+def run(arguments: Namespace) -> None:
+    config, corpus = read_config(arguments), standard_library_corpus()
+    check_destination(arguments.out, arguments.overwrite)
+    table = io.StringIO()
+    csv.writer(table).writerows([("text", "label"), *zip(corpus.texts, corpus.labels, strict=True)])
+    file, content = arguments.out / "docstrings.csv", table.getvalue().encode()
+    if file.exists() and file.read_bytes() != content and not arguments.overwrite:
+        raise GfnetError(f"{file} already exists; pass --overwrite to replace it")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)
+
+    split = make_split(corpus, config.held_out, config.seed)
+    if (fitted := train_and_save(arguments, config, split)) is None:
+        return
+    model, examples = fitted.model, split.held.take(range(0, len(split.held), -(-len(split.held) // EXAMPLES)))
+    print("\nWhich package is this docstring from? Some held-out ones:\n")
+    for text, label, chances in zip(examples.texts, examples.labels, model.probabilities(examples.texts), strict=True):
+        print(f"  {printable(textwrap.shorten(text, 96))}")
+        print(f"    predicted {model.classes[chances.argmax()]} ({chances.max():.0%}), truly {label}")
+    print(f"\n{file} shows the format for your own corpus. Next, try:\n")
+    print(" ", shlex.join(["gfnet", "predict", str(arguments.out), str(file)]))

@@ -1,0 +1,47 @@
+"""Runs a command, and turns what the user can mend into one line."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gfnet.cli.arguments import build_parser
+from gfnet.errors import GfnetError
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def _set_up_logs(quiet: bool) -> None:
+    log = logging.getLogger("gfnet")
+    log.handlers = [_AboveBars()]
+    log.propagate = False
+    log.setLevel(logging.WARNING if quiet or os.environ.get("RANK", "0") != "0" else logging.INFO)
+    # Its notes on unused pretraining heads alarm users; gfnet itself checks for missing weights.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if quiet or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    _set_up_logs(arguments.quiet)
+    try:
+        import_module(f"gfnet.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (GfnetError, OSError) as error:
+        print("gfnet:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("gfnet: interrupted", file=sys.stderr)
+        return 130
+    return 0

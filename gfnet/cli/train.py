@@ -1,0 +1,42 @@
+"""`gfnet train`"""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from gfnet.cli.inputs import read_config, read_data
+from gfnet.config import Config
+from gfnet.corpus.split import Split, make_split
+from gfnet.progress import log
+
+if TYPE_CHECKING:
+    from gfnet.training.stages import Fitted
+
+
+def train_and_save(arguments: Namespace, config: Config, split: Split) -> "Fitted | None":
+    """The first rank saves the model, prints its held-out scores and returns it."""
+    from gfnet.analysis.metrics import score_model
+    from gfnet.cli.tables import view_table
+    from gfnet.model.folder import check_destination, save_model
+    from gfnet.training.engine import join_ranks
+    from gfnet.training.stages import fit
+
+    check_destination(arguments.out, arguments.overwrite)
+    with join_ranks() as ranks:
+        if arguments.zero and not ranks.distributed:
+            log.warning("--zero has no effect in a single process; start gfnet with the deepspeed launcher")
+        fitted = fit(config, split, ranks)
+    if ranks.rank != 0:
+        return None
+    save_model(fitted.model, arguments.out, overwrite=arguments.overwrite)
+    log.info("saved the model in %s", arguments.out)
+    print(f"Scores on {len(split.held):,} held-out documents, which also chose the epoch and the fusion weights:\n")
+    print(view_table(score_model(fitted.model, fitted.held_out_logits, split.held.given_labels)))
+    return fitted
+
+
+def run(arguments: Namespace) -> None:
+    config = read_config(arguments)
+    corpus = read_data(arguments, arguments.data)
+    valid = read_data(arguments, arguments.valid, split="validation") if arguments.valid else None
+    unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
+    train_and_save(arguments, config, make_split(corpus, config.held_out, config.seed, valid, unlabelled))

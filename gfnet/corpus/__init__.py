@@ -1,0 +1,1 @@
+"""Reading, splitting and segmenting a corpus, and choosing its keywords."""

@@ -1,0 +1,124 @@
+"""CSV and TSV: finds the separator, the quoting and the header."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from gfnet.corpus.table import Table, plain
+from gfnet.errors import GfnetError
+from gfnet.progress import log
+
+SEPARATORS = "\t,;|"
+ROWS_SAMPLED = 30
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def _rows(text: str, separator: str, *, quoted: bool = True, strict: bool = True) -> Iterator[Row]:
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=strict, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise GfnetError(f"line {line} has a quote that is not closed or not doubled") from error
+
+
+def _named_header(rows: list[Row], names: Collection[str]) -> Row | None:
+    """The first row that holds a known column name and is wider than any title above it."""
+    header = None
+    for i, row in enumerate(rows):
+        if all(above.filled < row.filled for above in rows[:i]) and any(plain(cell) in names for cell in row.cells):
+            header = header if header and header.filled > 1 else row
+    return header
+
+
+def _layout(text: str, names: Collection[str]) -> tuple[str, Row | None]:
+    """The separator that shows a known header or, failing that, gives the most even rows."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = samples[separator]
+        header = _named_header(rows, names)
+        width = len((header or rows[0]).cells)
+        return (header.filled if header else 0), sum(len(row.cells) == width > 1 for row in rows)
+
+    samples = {
+        separator: list(islice((row for row in _rows(text, separator, strict=False) if row.cells), ROWS_SAMPLED))
+        for separator in SEPARATORS
+    }
+    separator = max(SEPARATORS, key=merit)
+    return separator, _named_header(samples[separator], names)
+
+
+def _grid(text: str, separator: str, first_line: int, quoted: bool) -> list[list[str]]:
+    """The rows from `first_line` on, all as wide as the first. Blank lines are no rows."""
+    grid: list[list[str]] = []
+    for row in _rows(text, separator, quoted=quoted):
+        if row.line < first_line or not row.cells or (not row.filled and (not grid or len(grid[0]) > 1)):
+            continue
+        width = len(grid[0] if grid else row.cells)
+        if len(row.cells) < width or any(cell.strip() for cell in row.cells[width:]):
+            raise GfnetError(
+                f"line {row.line} has {len(row.cells)} cells, not {width}; "
+                f"quote any text that holds {separator!r} or a line break"
+            )
+        grid.append(row.cells[:width])
+    return grid
+
+
+def _either_grid(text: str, separator: str, first_line: int) -> list[list[str]]:
+    """Reads quotes as quoting, unless every line is a whole row as it stands.
+
+    TSV is often written without quoting, and two stray quotes must not swallow the rows between them.
+    """
+    try:
+        literal = _grid(text, separator, first_line, quoted=False) if separator == "\t" and '"' in text else []
+    except GfnetError:
+        literal = []
+    if not literal or len(literal[0]) == 1:
+        return _grid(text, separator, first_line, quoted=True)
+    try:
+        grid = _grid(text, separator, first_line, quoted=True)
+    except GfnetError:
+        return literal
+    return grid if len(grid) == len(literal) else literal
+
+
+def _starts_with_header(grid: list[list[str]]) -> bool:
+    """Judges a first row that holds no known name."""
+    columns = [[cell.strip() for cell in column] for column in zip(*grid, strict=True)]
+    if any((column[0] and column[0] in column[1:]) or len(column[0].split()) > 4 for column in columns):
+        return False
+    if len(columns) > 1 and any(2 * len(set(column)) <= len(column) for column in columns):
+        return True  # a column of few values, and the first cell is none of them
+    raise GfnetError("cannot tell whether the first row is a header; pass --header or --no-header")
+
+
+def read_delimited(source: str, text: str, names: Collection[str], header: bool | None) -> Table:
+    """`names` are column names, in `plain` form, that mark a row as the header."""
+    csv.field_size_limit(2**31 - 1)
+    separator, named = _layout(text, names if header is not False else ())
+    try:
+        grid = _either_grid(text, separator, named.line if named else 1)
+        if header is None and not named and grid:
+            header = _starts_with_header(grid)
+            log.info("%s: taking the first row as %s", source, "the header" if header else "data")
+    except GfnetError as error:
+        raise GfnetError(f"{source}: {error}") from error
+    if named and named.line > 1:
+        log.info("%s: the header is on line %d", source, named.line)
+    if not grid:
+        return Table(source, [], [])
+    titles, body = (grid[0], grid[1:]) if named or header else ([""] * len(grid[0]), grid)
+    return Table(source, titles, [[row[i] for row in body] for i in range(len(titles))])

@@ -1,0 +1,37 @@
+"""Chooses a corpus's keywords by TF-IDF."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gfnet.config import GraphSettings
+from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, renumber, tfidf
+from gfnet.ragged import Ragged, owners, places
+
+
+@dataclass(frozen=True)
+class Keywords:
+    words: np.ndarray  # sorted vocabulary numbers
+    idf: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def links(self, documents: Ragged) -> csr_array:
+        """[documents, keywords]: the TF-IDF of every keyword that a document contains."""
+        return tfidf(count_terms(renumber(documents, self.words), len(self)), self.idf)
+
+
+def choose_keywords(documents: Ragged, settings: GraphSettings) -> Keywords:
+    """The union of each document's best words by count × log(documents / documents with the word)."""
+    counts = count_terms(documents, documents.values.max(initial=-1) + 1)
+    frequency = document_frequency(counts)
+    idf = np.log(len(documents) / np.maximum(frequency, 1))
+    scores = counts.data * (idf * (frequency >= settings.min_documents))[counts.indices]
+
+    lengths = np.diff(counts.indptr)
+    best = np.lexsort((-scores, owners(lengths)))[places(lengths) < settings.keywords_per_document]
+    nominations = np.bincount(counts.indices[best[scores[best] > 0]], minlength=len(idf))
+    words = most_frequent(nominations, settings.max_keywords)
+    return Keywords(words, idf[words].astype(np.float32))

@@ -1,0 +1,1 @@
+"""The document–keyword graph and its sampler."""

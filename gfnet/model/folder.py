@@ -1,0 +1,135 @@
+"""Saves and loads a model folder.
+
+`gfnet.json` names a subfolder that holds everything else. A save fills a new subfolder and then
+swaps that one file, so a reader or a crash meets the old model or the new one, never a mixture.
+Other files in the folder are left alone.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from pydantic import BaseModel, Field, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+import gfnet
+from gfnet.config import Config
+from gfnet.corpus.words import Vocabulary
+from gfnet.encoders.stack import EncoderStack
+from gfnet.errors import GfnetError
+from gfnet.hardware import default_device
+from gfnet.model.model import Model
+from gfnet.views import VIEWS
+from gfnet.views.base import Shape
+from gfnet.views.fusion import Fusion
+
+FORMAT_VERSION = 1
+MANIFEST = "gfnet.json"
+
+
+class Manifest(BaseModel):
+    format_version: int
+    gfnet_version: str
+    files: Annotated[str, Field(pattern=r"^model-\d+$")]
+    classes: list[str]
+    shapes: dict[str, Shape]
+    fusion: dict[str, list[float]]
+    config: Config
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise GfnetError(f"{folder} is not a model folder: it has no {MANIFEST}")
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise GfnetError(f"{folder} has the newer format {fields['format_version']}; upgrade gfnet to read it")
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise GfnetError(f"{folder / MANIFEST} is damaged at {error.errors()[0]['loc']}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise GfnetError(f"{folder / MANIFEST} is damaged: {error}") from error
+
+
+def check_destination(folder: Path, overwrite: bool) -> None:
+    """Fails now, not after hours of training, if a model cannot be saved there."""
+    if (folder / MANIFEST).exists() and not overwrite:
+        raise GfnetError(f"{folder} already holds a model; pass --overwrite to replace it")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise GfnetError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _new_subfolder(folder: Path) -> Path:
+    path = next(path for number in count(1) if not (path := folder / f"model-{number}").exists())
+    path.mkdir(parents=True)
+    return path
+
+
+def _write_files(model: Model, files: Path) -> None:
+    for number, encoder in enumerate(model.encoders.members):
+        encoder.save(files / f"encoder-{number}")
+    for name, view in model.views.items():
+        save_file({key: value.contiguous() for key, value in view.state_dict().items()}, files / f"{name}.safetensors")
+    (files / "vocabulary.json").write_text(json.dumps(model.vocabulary.words))
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "gfnet_version": gfnet.__version__,
+        "files": files.name,
+        "classes": model.classes,
+        "shapes": {name: asdict(view.shape) for name, view in model.views.items()},
+        "fusion": model.fusion.weights,
+        "config": model.config.model_dump(),
+    }
+    (files / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    for path in filter(Path.is_file, files.rglob("*")):
+        shutil.copymode(files / MANIFEST, path)  # safetensors ignores the umask and writes for the owner alone
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
+    try:
+        replaced = _read_manifest(folder).files
+    except GfnetError:
+        replaced = None
+    files = _new_subfolder(folder)
+    try:
+        _write_files(model, files)
+        check_destination(folder, overwrite)
+    except BaseException as error:
+        shutil.rmtree(files)
+        if isinstance(error, SafetensorError):
+            raise GfnetError(f"cannot write to {folder}: {error}") from error
+        raise
+    (files / MANIFEST).replace(folder / MANIFEST)
+    if replaced not in (None, files.name):
+        shutil.rmtree(folder / str(replaced), ignore_errors=True)
+
+
+def load_model(folder: Path, device: torch.device | None = None) -> Model:
+    """Needs no network, and runs no code from the folder."""
+    manifest = _read_manifest(folder)
+    config, files, device = manifest.config, (folder / manifest.files).absolute(), device or default_device()
+    encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.uses_encoders)]
+    try:
+        vocabulary = Vocabulary(json.loads((files / "vocabulary.json").read_bytes()))
+        views = {name: VIEWS[name](config, manifest.shapes[name]) for name in config.views}
+        for name, view in views.items():
+            view.load_state_dict(load_file(files / f"{name}.safetensors"))
+        for encoder in encoders:  # transformers would take a missing folder for a name on the hub
+            (encoder / "model.safetensors").stat()
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise GfnetError(f"the model in {folder} is damaged: {error}") from error
+    stack = EncoderStack.load(map(str, encoders), config).to(device)
+    views = {name: view.to(device).eval() for name, view in views.items()}
+    return Model(config, manifest.classes, vocabulary, stack, views, Fusion(manifest.fusion), device)

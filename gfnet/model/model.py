@@ -1,0 +1,73 @@
+"""The fitted model: texts to probabilities and embeddings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from gfnet.config import Config
+from gfnet.corpus.words import Vocabulary
+from gfnet.encoders.stack import EncoderStack
+from gfnet.errors import GfnetError
+from gfnet.views.base import Documents, Output, View
+from gfnet.views.fusion import Fusion
+
+TEXTS_PER_BLOCK = 16384  # encoded together, which bounds memory and lets equal lengths share a call
+DOCUMENTS_PER_CALL = 1024
+
+Outputs = Iterator[dict[str, Output]]
+
+
+def run_views(views: Mapping[str, View], documents: Documents) -> Outputs:
+    """The views' outputs for new documents, a few at a time."""
+    for first in range(0, len(documents), DOCUMENTS_PER_CALL):
+        batch = documents.take(np.arange(first, min(first + DOCUMENTS_PER_CALL, len(documents))))
+        with torch.no_grad():
+            outputs = {name: view(batch) for name, view in views.items()}
+        yield outputs
+
+
+def gather_logits(outputs: Outputs) -> dict[str, np.ndarray]:
+    """Each view's [documents, heads, classes]."""
+    calls = [{name: output.logits.numpy(force=True) for name, output in call.items()} for call in outputs]
+    return {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+
+
+@dataclass(frozen=True)
+class Model:
+    config: Config
+    classes: list[str]
+    vocabulary: Vocabulary
+    encoders: EncoderStack
+    views: dict[str, View]
+    fusion: Fusion
+    device: torch.device
+
+    def logits(self, texts: Sequence[str], *, cached: bool = False) -> dict[str, np.ndarray]:
+        return gather_logits(self._run(self.views, texts, cached))
+
+    def probabilities(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, classes]"""
+        return self.fusion.probabilities(self.logits(texts))
+
+    def embed(self, texts: Sequence[str], view: str | None = None) -> np.ndarray:
+        """[texts, width]: the views' vectors, or one view's, each at unit length and joined."""
+        views = {name: module for name, module in self.views.items() if module.reads_vectors}
+        if view is not None and view not in views:
+            raise GfnetError(f"the model has no {view!r} vector; it has {', '.join(views) or 'none'}")
+        if not views:
+            raise GfnetError("none of the model's views has a vector")
+        calls = self._run({view: views[view]} if view else views, texts, cached=False)
+        vectors = ([functional.normalize(o.vector) for o in call.values() if o.vector is not None] for call in calls)
+        return np.concatenate([torch.cat(parts, dim=1).numpy(force=True) for parts in vectors])
+
+    def _run(self, views: Mapping[str, View], texts: Sequence[str], cached: bool) -> Outputs:
+        if not len(texts):
+            raise GfnetError("there are no texts")
+        for first in range(0, len(texts), TEXTS_PER_BLOCK):
+            block = texts[first : first + TEXTS_PER_BLOCK]
+            what = f"texts {first + 1:,}-{first + len(block):,} of {len(texts):,}"
+            vectors = self.encoders.encode(block, cached=cached, what=what).to(self.device)
+            yield from run_views(views, Documents(self.vocabulary.number(block), vectors))

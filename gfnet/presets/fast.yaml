@@ -1,0 +1,1 @@
+# Two small frozen encoders and all views: the defaults as they stand.

@@ -1,0 +1,1 @@
+"""Fitting a model, in one process or on many ranks."""

@@ -1,0 +1,63 @@
+"""The one module that an engine trains: some views, and the encoders if they are tuned."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gfnet.config import Schedule, TuningSchedule
+from gfnet.encoders.stack import EncoderStack
+from gfnet.encoders.windows import Windows
+from gfnet.views.base import Documents, Draw, View
+
+
+@dataclass(frozen=True)
+class Batch:
+    documents: Documents  # with their vectors from the bank
+    tokens: list[Windows]  # for each tuned encoder
+    labels: Tensor
+    draw: Draw
+
+
+class Learner(nn.Module):
+    def __init__(self, views: Mapping[str, View], encoders: EncoderStack | None) -> None:
+        super().__init__()
+        self.encoders = encoders
+        self.views = nn.ModuleDict(views)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss, summed over the documents and averaged over the heads, and the vectors."""
+        documents = batch.documents
+        if self.encoders is not None:
+            documents = replace(documents, vectors=self.encoders(batch.tokens))
+        logits = torch.cat([view(documents, batch.draw).logits for view in self.views.values()], dim=1)
+        losses = [functional.cross_entropy(head, batch.labels, reduction="sum") for head in logits.unbind(1)]
+        return torch.stack(losses).mean(), documents.vectors.detach()
+
+    def groups(self, schedule: Schedule) -> list[dict[str, Any]]:
+        """The parameters by peak rate and weight decay. Biases and norms do not decay."""
+        rates = dict.fromkeys(self.views.parameters(), schedule.learning_rate)
+        if self.encoders is not None and isinstance(schedule, TuningSchedule):
+            for encoder in self.encoders.members:
+                for parameter, depth in _depths(encoder.model).items():
+                    rates[parameter] = schedule.encoder_learning_rate * schedule.layer_decay**depth
+        groups = defaultdict(list)
+        for parameter, rate in rates.items():
+            groups[rate, schedule.weight_decay * (parameter.dim() > 1)].append(parameter)
+        return [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+
+
+def _depths(model: nn.Module) -> dict[nn.Parameter, int]:
+    """How many layers lie above each parameter. One outside the layers goes by those listed before it."""
+    layer, layers = -1, {}
+    for name, parameter in model.named_parameters():
+        if number := re.search(r"\.(\d+)\.", name):
+            layer = int(number[1])
+        layers[parameter] = layer
+    top = max(layers.values())
+    return {parameter: top - layer for parameter, layer in layers.items()}

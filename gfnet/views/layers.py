@@ -1,0 +1,38 @@
+"""Pieces that several views use."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Normalise(nn.Module):
+    """Centres vectors and scales each encoder's part to unit RMS.
+
+    Encoders differ in scale by orders of magnitude, and most of each vector is common to all texts.
+    """
+
+    mean: Tensor
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.widths = widths
+        self.register_buffer("mean", torch.zeros(sum(widths)))
+
+    def fit(self, vectors: Tensor) -> "Normalise":
+        self.mean.copy_(vectors.sum(0) / max(1, len(vectors)))
+        return self
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        parts = (vectors - self.mean).split(self.widths, dim=1)
+        return torch.cat([functional.rms_norm(part, part.shape[1:], eps=1e-8) for part in parts], dim=1)
+
+
+def linear_weights(solver: Any) -> tuple[Tensor, Tensor]:
+    """A scikit-learn classifier's weights and biases, with a row a class even for two classes."""
+    weight, bias = solver.coef_, solver.intercept_
+    if len(weight) == 1:
+        weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
+    return torch.from_numpy(weight), torch.from_numpy(bias)
