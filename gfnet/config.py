@@ -76,6 +76,9 @@ class TuningSchedule(Schedule):
     learning_rate: Positive = 5e-4
     encoder_learning_rate: Positive = Field(3.5e-5, description="Peak rate of the encoders' top layers")
     layer_decay: float = Field(0.9, gt=0, le=1, description="Each layer's rate over that of the layer above")
+    frozen: Share | None = Field(
+        0.25, description="The embeddings and this share of the lowest layers stay fixed; `null` tunes everything"
+    )
     batch_tokens: Count | None = Field(
         None, description="Tokens in a rank's micro-batch; `null` is 2,048 on a CPU and 8,192 on a GPU"
     )

@@ -1,5 +1,6 @@
 """Logs and progress bars, both on standard error."""
 
+import io
 import logging
 import sys
 from typing import Any
@@ -9,17 +10,18 @@ from tqdm import tqdm
 log = logging.getLogger("gfnet")
 
 
-def progress(description: str, total: int, unit: str) -> "tqdm[Any]":
-    """A bar that shows along with the log's INFO level, and redraws rarely in a log file."""
-    terminal = sys.stderr.isatty()
-    return tqdm(
-        desc=description,
-        total=total,
-        unit=unit,
-        disable=not log.isEnabledFor(logging.INFO),
-        leave=not terminal,
-        mininterval=0.1 if terminal else 30,
-        maxinterval=60,
-        delay=0.5 if terminal else 10,
-        dynamic_ncols=terminal,
-    )
+class _LoggedBar(tqdm):
+    """Where there is no terminal to redraw, the bar is a line in the log now and then."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            log.info("%s", self)
+
+
+def progress(description: str, total: int, unit: str) -> tqdm:
+    """A bar that shows along with the log's INFO level."""
+    options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
+    options["disable"] = not log.isEnabledFor(logging.INFO)
+    if sys.stderr.isatty():
+        return tqdm(**options, dynamic_ncols=True)
+    return _LoggedBar(**options, file=io.StringIO(), ascii=True, delay=10, mininterval=30, miniters=1)

@@ -32,6 +32,8 @@ def _set_up_logs(quiet: bool) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     _set_up_logs(arguments.quiet)
+    # Huge pages for torch's large CPU tensors, which would otherwise be faulted in anew at each step.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         import_module(f"gfnet.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

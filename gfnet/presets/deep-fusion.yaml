@@ -19,3 +19,4 @@ tuning:
   warmup: 0
   decay: false
   weight_decay: 0
+  frozen: null

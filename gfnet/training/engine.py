@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -35,6 +36,7 @@ def join_ranks() -> Iterator[Ranks]:
     with redirect_stdout(sys.stderr):  # DeepSpeed logs to whatever is standard output when it is imported
         import deepspeed
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # meant for DeepSpeed
     # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(verbose=False)

@@ -48,8 +48,18 @@ class Learner(nn.Module):
                     rates[parameter] = schedule.encoder_learning_rate * schedule.layer_decay**depth
         groups = defaultdict(list)
         for parameter, rate in rates.items():
-            groups[rate, schedule.weight_decay * (parameter.dim() > 1)].append(parameter)
+            if parameter.requires_grad:
+                groups[rate, schedule.weight_decay * (parameter.dim() > 1)].append(parameter)
         return [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+
+
+def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:
+    """Fixes the embeddings and the lowest layers, which then need no backward pass and no traffic."""
+    for encoder in encoders.members:
+        depths = _depths(encoder.model)
+        layers = max(1, *depths.values())
+        for parameter, depth in depths.items():
+            parameter.requires_grad_(depth < layers - int(share * layers))
 
 
 def _depths(model: nn.Module) -> dict[nn.Parameter, int]:

@@ -18,7 +18,7 @@ from gfnet.model.model import Model, gather_logits, run_views
 from gfnet.progress import log
 from gfnet.training import loop
 from gfnet.training.batches import Planner
-from gfnet.training.learner import Learner
+from gfnet.training.learner import Learner, freeze_lower_layers
 from gfnet.training.ranks import Ranks
 from gfnet.views import VIEWS
 from gfnet.views.base import UNLABELLED, ConvexView, Documents, Shape, TrainingSet, View
@@ -86,6 +86,8 @@ class _Run:
         windows = np.max([each.documents.lengths for each in tokens], axis=0)
         if long := int((windows[self.data.labelled] > schedule.windows).sum()):
             log.info("%d documents exceed tuning.windows=%d; each step reads a random part", long, schedule.windows)
+        if schedule.frozen is not None:
+            freeze_lower_layers(self.encoders, schedule.frozen)
         log.info("tuning the encoders with: %s", ", ".join(views))
         planner = Planner(self.data, tokens, schedule, self.ranks, self.config.seed)
         loop.train(Learner(views, self.encoders), planner, partial(self.validate, views, True), self.config.zero)
