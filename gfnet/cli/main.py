@@ -1,5 +1,6 @@
 """Runs a command, and turns what the user can mend into one line."""
 
+import io
 import logging
 import os
 import sys
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _set_up_logs(arguments.quiet)
     # Huge pages for torch's large CPU tensors, which would otherwise be faulted in anew at each step.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may lie outside the terminal's character set
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_module(f"gfnet.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

@@ -62,7 +62,7 @@ def _layout(text: str, names: Collection[str]) -> tuple[str, Row | None]:
 
 
 def _grid(text: str, separator: str, first_line: int, quoted: bool) -> list[list[str]]:
-    """The rows from `first_line` on, all as wide as the first. Blank lines are no rows."""
+    """The rows from `first_line` on, all as wide as the first. A blank row is no row."""
     grid: list[list[str]] = []
     for row in _rows(text, separator, quoted=quoted):
         if row.line < first_line or not row.cells or (not row.filled and (not grid or len(grid[0]) > 1)):
@@ -121,4 +121,7 @@ def read_delimited(source: str, text: str, names: Collection[str], header: bool 
     if not grid:
         return Table(source, [], [])
     titles, body = (grid[0], grid[1:]) if named or header else ([""] * len(grid[0]), grid)
+    if len(titles) > 1 and any(titles) and titles in body:  # as when files are joined end to end
+        log.warning("%s: leaving out %d repeats of the header", source, body.count(titles))
+        body = [row for row in body if row != titles]
     return Table(source, titles, [[row[i] for row in body] for i in range(len(titles))])

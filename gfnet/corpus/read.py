@@ -52,13 +52,18 @@ def _strings(table: Table, column: int) -> list[str]:
     return strings
 
 
+def _holds_prose(table: Table, column: int) -> bool:
+    """Tells texts from ids, unless the table has nothing else."""
+    values = table.columns[column][:1000]
+    return len(table.names) == 1 or any(isinstance(value, str) and len(value.split()) > 2 for value in values)
+
+
 def _columns(table: Table, asked: dict[str, str | None], roles: Sequence[str]) -> list[int]:
-    """Each role's column: the one asked for, the one named for it, or the only one left."""
+    """Each role's column: the one asked for, the one named for it, or for the text the only one left."""
     found = {role: table.find(name) if name else table.guess(role) for role, name in asked.items()}
     for role in roles:
         left = [i for i in range(len(table.names)) if i not in found.values()]
-        # Any other column, such as an id, could pass for labels; so only the text is inferred.
-        if found[role] is None and len(left) == 1 and role == "text":
+        if found[role] is None and role == "text" and len(left) == 1 and _holds_prose(table, left[0]):
             found[role] = left[0]
         if found[role] is None:
             raise GfnetError(f"{table.source}: name the {role} column with --{role}; {table.listing}")

@@ -22,22 +22,26 @@ JSON_LINES = (".jsonl", ".ndjson")
 OTHER_FILES = (".txt", ".json", ".xlsx", ".xls", ".zip", ".gz")
 
 
-def _decode(path: Path, encoding: str | None) -> str:
-    try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise GfnetError(f"{path} is not a whole gzip file: {error}") from error
-    try:
-        match = charset_normalizer.from_bytes(
-            data, cp_isolation=[encoding] if encoding else ENCODINGS, preemptive_behaviour=False
-        ).best()
-    except LookupError as error:
-        raise GfnetError(f"unknown encoding {encoding!r}") from error
+def _decode(path: Path, data: bytes, encoding: str | None) -> str:
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise GfnetError(f"cannot decode {path}: {error}") from error
+    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
     if match is None:
         raise GfnetError(f"cannot decode {path}; name its encoding with --encoding")
     if match.encoding != "utf_8":
         log.info("%s: decoded as %s", path, match.encoding)
-    text = io.StringIO(str(match), newline=None).read()
+    return str(match)
+
+
+def _read_text(path: Path, encoding: str | None) -> str:
+    try:
+        data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise GfnetError(f"{path} is not a whole gzip file: {error}") from error
+    text = io.StringIO(_decode(path, data, encoding), newline=None).read()
     if not text.strip():
         raise GfnetError(f"{path} is empty")
     return text
@@ -96,9 +100,9 @@ def open_table(source: str, split: str, encoding: str | None, names: Collection[
     if suffix in (*DELIMITED, *JSON_LINES, ".parquet", *OTHER_FILES) and not path.exists():
         raise GfnetError(f"there is no file {source}")
     if suffix in DELIMITED:
-        return read_delimited(source, _decode(path, encoding), names, header)
+        return read_delimited(source, _read_text(path, encoding), names, header)
     if suffix in JSON_LINES:
-        return _json_lines(source, _decode(path, encoding))
+        return _json_lines(source, _read_text(path, encoding))
     if suffix == ".parquet":
         return _parquet(source)
     if path.is_file():

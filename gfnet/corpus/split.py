@@ -1,5 +1,6 @@
 """Divides a corpus into training and held-out rows."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -44,6 +45,15 @@ def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
     return corpus.take(row for row in range(len(corpus)) if row not in held), corpus.take(sorted(held))
 
 
+def _warn_of_lookalikes(classes: list[str]) -> None:
+    spellings = defaultdict(list)
+    for label in classes:
+        spellings["".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            log.warning("the labels %s count as different classes; spell them alike if they are one", alike)
+
+
 def make_split(
     corpus: Corpus, share: float, seed: int, valid: Corpus | None = None, unlabelled: Corpus | None = None
 ) -> Split:
@@ -58,6 +68,7 @@ def make_split(
     if not any(corpus.texts):
         raise GfnetError("every text is empty; is --text the right column?")
 
+    _warn_of_lookalikes(classes)
     train, held = hold_out(corpus, share, seed) if valid is None else (corpus, valid.labelled())
     if not len(held):
         raise GfnetError(

@@ -1,0 +1,3 @@
+# The ohsumed result in docs/benchmarks.md.
+preset: fast
+seed: 0

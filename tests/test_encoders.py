@@ -1,0 +1,123 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModel
+
+from gfnet.encoders import encoder as encoder_module
+from gfnet.encoders import packing
+from gfnet.encoders.encoder import Encoder
+from gfnet.encoders.stack import EncoderStack
+from gfnet.errors import GfnetError
+from gfnet.hardware import default_device
+from gfnet.ragged import Ragged
+
+TEXTS = ["goal", "the soup of today", "not good", "very good", "orbit rocket comet lunar probe", "xyz"]
+PADDED = ["mpnet", "gpt2", "xlnet", "t5"]
+
+
+@pytest.fixture(scope="module")
+def bert(tiny_encoder):
+    return Encoder(tiny_encoder("bert"), 512, "fp32")
+
+
+@pytest.mark.parametrize("architecture", [*packing.PACKABLE, *PADDED])
+def test_vectors_and_gradients_match_the_stock_padded_model(tiny_encoder, architecture):
+    encoder = Encoder(tiny_encoder(architecture), 512, "fp32")
+    assert encoder.packed == (architecture not in PADDED)
+    stock = AutoModel.from_pretrained(tiny_encoder(architecture))
+    batch = encoder.tokenizer(TEXTS, padding=True, return_tensors="pt")
+    body = stock.get_encoder() if architecture == "t5" else stock
+    states = body(input_ids=batch.input_ids, attention_mask=batch.attention_mask).last_hidden_state
+    expected = (states * batch.attention_mask[..., None]).sum(1) / batch.attention_mask.sum(1, keepdim=True)
+    actual = encoder(encoder.windows(TEXTS))
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(encoder.encode(encoder.windows(TEXTS)), expected)
+
+    upstream = torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
+    actual.backward(upstream)
+    expected.backward(upstream)
+    for name, parameter in encoder.model.named_parameters():
+        torch.testing.assert_close(parameter.grad, stock.get_parameter(name).grad, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", [*packing.PACKABLE, *PADDED])
+def test_empty_and_overlong_texts(tiny_encoder, architecture):
+    encoder = Encoder(tiny_encoder(architecture), 64, "fp32")
+    vectors = encoder.encode(encoder.windows(["", "goal " * 300, "goal " * 299 + "soup"]))
+    assert vectors.isfinite().all()
+    assert not torch.allclose(vectors[1], vectors[2])
+
+
+@given(st.lists(st.lists(st.sampled_from(["goal", "soup", "xyz"]), max_size=70).map(" ".join), min_size=1, max_size=5))
+def test_windows_hold_every_token_once_and_fit(bert, texts):
+    windows = bert.windows(texts)
+    for text, document in zip(texts, (windows.documents[row] for row in range(len(texts))), strict=True):
+        cls, *expected, sep = bert.tokenizer(text, verbose=False).input_ids
+        own = [windows.tokens[window].tolist() for window in document]
+        assert [token for window in own for token in window[1:-1]] == expected
+        assert all(window[0] == cls and window[-1] == sep and len(window) <= 32 for window in own)
+        assert len(own) == max(1, -(-len(expected) // 30))
+
+
+def test_an_excerpt_can_reach_either_end(bert):
+    windows = bert.windows(["soup", "goal " + "the " * 100 + "orbit"])
+    first, last = (bert.tokenizer.decode(windows.excerpt(2, np.full(2, x)).tokens.values) for x in (0, 0.999))
+    assert ("soup" in first, "goal" in first, "orbit" in first) == (True, True, False)
+    assert ("soup" in last, "goal" in last, "orbit" in last) == (True, False, True)
+
+
+def test_a_special_token_in_a_text_stays_text(bert):
+    assert bert.windows(["goal [SEP] goal"]).tokens.values.tolist().count(bert.tokenizer.sep_token_id) == 1
+
+
+def test_small_calls_give_the_same_vectors(bert, monkeypatch):
+    windows = bert.windows([*TEXTS, "goal soup " * 50])
+    expected = bert(windows)
+    monkeypatch.setitem(encoder_module.TOKENS_PER_CALL, "cpu", 10)
+    torch.testing.assert_close(bert.encode(windows), expected)
+
+
+def test_bf16_is_close_to_fp32(bert, tiny_encoder):
+    """On a GPU this runs the flash path."""
+    half = Encoder(tiny_encoder("bert"), 512, "bf16").to(default_device())
+    actual, expected = half(half.windows(TEXTS)).cpu(), bert(bert.windows(TEXTS))
+    assert actual.dtype == torch.float32
+    assert 0 < (actual - expected).norm() < 0.02 * expected.norm()
+
+
+def test_the_flash_call_fits_torchs_operator():
+    meta = torch.device("meta")
+    q = torch.empty(5, 2, 8, dtype=torch.bfloat16, device=meta, requires_grad=True)
+    output = packing.attend_flash(q, q, q, packing.Pack.of(Ragged.of([[1, 2, 3], [4, 5]]), meta), 0.1, 0.5)
+    assert output.shape == torch.autograd.grad(output.sum(), q)[0].shape == q.shape
+
+
+def test_the_cache_goes_by_content(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setenv("GFNET_CACHE", str(tmp_path / "cache"))
+    encoded, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, windows: encoded.append(len(windows)) or encode(self, windows))
+
+    def newly_encoded(texts, seed, window=512):
+        shutil.copytree(tiny_encoder("bert", seed), tmp_path / "encoder", dirs_exist_ok=True)
+        stack = EncoderStack([Encoder(str(tmp_path / "encoder"), window, "fp32")])
+        encoded.clear()
+        torch.testing.assert_close(stack.encode(texts, cached=True), stack(stack.tokenize(texts)))
+        return sum(encoded)
+
+    assert newly_encoded(TEXTS + TEXTS, seed=0) == len(TEXTS)
+    assert newly_encoded(TEXTS[::-1], seed=0) == 0
+    assert newly_encoded([*TEXTS, "goal " * 20], seed=0) == 1
+    assert newly_encoded(["goal " * 20], seed=0, window=8) == 1
+    assert newly_encoded(TEXTS, seed=1) == len(TEXTS)
+
+
+def test_an_encoder_that_lacks_weights_is_refused(tiny_encoder, tmp_path):
+    config = Path(shutil.copytree(tiny_encoder("bert"), tmp_path / "deeper"), "config.json")
+    config.write_text(config.read_text().replace('"num_hidden_layers": 2', '"num_hidden_layers": 3'))
+    with pytest.raises(GfnetError, match=r"no weights for encoder\.layer\.2"):
+        Encoder(str(config.parent), 512, "fp32")

@@ -1,0 +1,122 @@
+"""The corpus graph against a brute-force count, and its sampler against the whole graph."""
+
+import math
+from collections import Counter
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gfnet.config import GraphSettings
+from gfnet.corpus.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
+from gfnet.graphs.corpus import build_corpus_graph
+from gfnet.graphs.pmi import positive_pmi
+from gfnet.graphs.sampler import document_block, keyword_block
+from gfnet.ragged import Ragged
+
+WORDS = ["the", "of", "not", *(f"w{i}" for i in range(12))]
+corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, max_size=10)
+
+
+def build(documents, **settings):
+    vocabulary, numbered = Vocabulary.learn([" ".join(words) for words in documents])
+    graph = build_corpus_graph(numbered, vocabulary, GraphSettings(**settings))
+    return graph, [vocabulary.words[word] for word in graph.keywords.words], numbered
+
+
+def entries(matrix, rows, columns):
+    matrix = matrix.tocoo()
+    return {(rows[i], columns[j]): float(x) for i, j, x in zip(*matrix.coords, matrix.data, strict=True)}
+
+
+def count_pmi(documents, keywords, size):
+    windows = [set(d[i : i + size]) & set(keywords) for d in documents if d for i in range(max(1, len(d) - size + 1))]
+    alone = Counter(word for window in windows for word in window)
+    together = Counter(pair for window in windows for pair in permutations(window, 2))
+    ratios = {(a, b): count * len(windows) / (alone[a] * alone[b]) for (a, b), count in together.items()}
+    return {pair: math.log(ratio) for pair, ratio in ratios.items() if ratio > 1}
+
+
+@given(corpora, st.integers(1, 4), st.integers(1, 2), st.integers(2, 8))
+def test_graph_matches_a_brute_force_count(documents, top, least, window):
+    graph, keywords, _ = build(
+        documents, keywords_per_document=top, min_documents=least, window=window, max_pmi_edges=None
+    )
+    content = [[word for word in words if word not in STOP_WORDS] for words in documents]
+    order = list(dict.fromkeys(word for words in content for word in words))  # ties go to the earlier word
+    frequency = Counter(word for words in content for word in set(words))
+    scores = [
+        {w: words.count(w) * math.log(len(content) / frequency[w]) for w in order if w in words} for words in content
+    ]
+    nominated = set()
+    for own in scores:
+        eligible = [word for word in own if own[word] > 0 and frequency[word] >= least]
+        nominated.update(sorted(eligible, key=own.get, reverse=True)[:top])
+    assert set(keywords) == nominated
+
+    tfidf = {
+        (word, document): own[word] / math.hypot(*(own[other] for other in nominated & own.keys()))
+        for document, own in enumerate(scores)
+        for word in nominated & own.keys()
+    }
+    assert entries(graph.from_documents, keywords, range(len(documents))) == pytest.approx(tfidf, rel=1e-5)
+    pmi = count_pmi(content, keywords, window)
+    assert entries(graph.from_keywords, keywords, keywords) == pytest.approx(pmi, rel=1e-5)
+
+
+@given(corpora, st.integers(1, 3))
+def test_pruning_keeps_the_strongest_edges(documents, most):
+    whole, pruned = (build(documents, window=3, max_pmi_edges=cap)[0].from_keywords.toarray() for cap in (None, most))
+    assert np.array_equal(pruned[pruned > 0], whole[pruned > 0])
+    assert np.array_equal(np.sort(pruned)[:, -most:], np.sort(whole)[:, -most:])
+    assert ((pruned > 0).sum(1) <= most).all()
+
+
+def test_pmi_on_several_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    documents = (np.random.default_rng(0).zipf(1.3, (1000, 40)) % 60 - 1).tolist()
+    found = positive_pmi(Ragged.of(documents), 59, 5, None)
+    assert entries(found, range(59), range(59)) == pytest.approx(count_pmi(documents, range(59), 5), rel=1e-5)
+
+
+def test_the_keyword_limit_keeps_the_most_nominated():
+    assert build([["w1"], ["w2"], ["w2"], ["w3"], ["w3"], ["w3"]], min_documents=1, max_keywords=2)[1] == ["w2", "w3"]
+
+
+def test_words():
+    assert segment("It ISN’T Good!  Ｃafe\u0301, 好看 😀") == ["it", "isn't", "good", "!", "café", "好", "看", "😀"]
+    assert not {"not", "no", "never", "isn't", "without"} & STOP_WORDS
+    assert Vocabulary(["good"]).number(["not good", ""]).values.tolist() == [UNKNOWN, 0]
+
+
+def weights_of(block, names):
+    return {(names[t], names[s]): math.exp(bias) for s, t, bias in zip(*block.edges, strict=True)}
+
+
+@given(corpora)
+def test_uncapped_blocks_are_the_graph_with_self_loops(documents):
+    graph, keywords, numbered = build(documents, window=4)
+    rows = range(len(documents))
+    tfidf = entries(graph.from_documents, keywords, rows)
+
+    block = keyword_block(graph, np.arange(len(keywords))[::-1], True)
+    expected = tfidf | entries(graph.from_keywords, keywords, keywords) | {(word, word): 1 for word in keywords}
+    assert weights_of(block, [*(keywords[k] for k in block.keywords), *block.documents]) == pytest.approx(expected)
+
+    block = document_block(graph.keywords.links(numbered), True)
+    expected = {(row, word): x for (word, row), x in tfidf.items()} | {(row, row): 1 for row in rows}
+    assert weights_of(block, [*rows, *(keywords[k] for k in block.keywords)]) == pytest.approx(expected)
+
+
+def test_sampling_is_capped_and_unbiased():
+    graph, keywords, _ = build([["w1"]] * 10 + [["w2"]] * 2)
+    hub, rng, heard = np.array([keywords.index("w1")]), np.random.default_rng(0), Counter()
+    for _ in range(1000):
+        block = keyword_block(graph, hub, False, fanout=3, rng=rng, silent=np.array([4]))
+        assert len(block.documents) <= 3
+        heard.update(weights_of(block, ["hub", *block.documents]))
+    expected = {("hub", source): 1000 for source in ("hub", *range(10)) if source != 4}
+    assert heard == pytest.approx(expected, rel=0.15)

@@ -1,0 +1,158 @@
+import csv
+import gzip
+import io
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gfnet.corpus import read
+from gfnet.corpus.read import read_corpus
+from gfnet.errors import GfnetError
+
+ROWS = [
+    ('She said "no", then left; the café was closed', "007"),
+    ("two\nlines, and a\ttab", "7"),
+    ("", "NA"),
+    ("a naïve résumé — it’s not labelled", None),
+    ("null", "None"),
+    ("more of the same", "7"),
+]
+
+
+def as_csv(rows=ROWS, header=("text", "label"), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows([header, *rows] if header else rows)
+    return text.getvalue()
+
+
+def as_json_lines(rows=ROWS):
+    return "".join(json.dumps({"label": label, "text": text}, ensure_ascii=False) + "\n" for text, label in rows)
+
+
+@pytest.fixture
+def rows_of(tmp_path):
+    def rows(name, content, **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        corpus = read_corpus(str(path), **options)
+        return list(zip(corpus.texts, corpus.labels, strict=True))
+
+    return rows
+
+
+SAVED = {
+    "plain.csv": as_csv(),
+    "UPPER.CSV": as_csv(header=(" Text", "LABEL ")),
+    "tabs.tsv": as_csv(delimiter="\t"),
+    "semicolons.csv": as_csv(delimiter=";"),
+    "quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
+    "old-mac.csv": as_csv(lineterminator="\n").replace("\n", "\r"),
+    "bom.csv": as_csv().encode("utf-8-sig"),
+    "utf-16.tsv": as_csv(delimiter="\t").encode("utf-16"),
+    "windows.csv": as_csv().encode("cp1252"),
+    "title.csv": "Export of March\n\n" + as_csv() + "\n,\n",
+    "title-of-one-word.csv": "Review\n" + as_csv(),
+    "indexed.csv": as_csv([(i, *row) for i, row in enumerate(ROWS)], ("", "sentence", "category")),
+    "joined.csv": as_csv(ROWS[:2]) + as_csv(ROWS[2:]),
+    "odd-name.csv": as_csv(header=("what they wrote", "label")),
+    "zipped.csv.gz": gzip.compress(as_csv().encode()),
+    "lines.jsonl": as_json_lines(),
+    "lines.jsonl.gz": gzip.compress(as_json_lines().replace("}\n", "}\r\n\r\n").encode()),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them(rows_of, name):
+    assert rows_of(name, SAVED[name]) == ROWS
+
+
+def test_chinese_in_gbk(rows_of):
+    rows = [("今天的比赛非常精彩，球迷都很高兴。", "体育"), ("股票市场今天大幅上涨，投资者信心增强。", "财经")]
+    assert rows_of("gbk.csv", as_csv(rows).encode("gbk")) == rows
+
+
+texts = st.text(st.sampled_from("ab ,;|\"'\n\t\\é中😀\x85\u2028"), max_size=20).map(str.strip)
+
+
+@given(st.lists(st.tuples(texts, st.sampled_from(["x", "y z", "1"])), min_size=1, max_size=6), st.sampled_from(",;\t|"))
+def test_what_is_written_is_read(rows_of, rows, separator):
+    assert rows_of("any.csv", as_csv(rows, delimiter=separator)) == rows
+    assert rows_of("any.jsonl", as_json_lines(rows)) == rows
+
+
+def test_unquoted_tsv_keeps_its_quotes(rows_of):
+    rows = [('"Great film', "pos"), ("so so", "neg"), ('a screen of 5"', "neg")]
+    assert rows_of("raw.tsv", "text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows)) == rows
+
+
+def test_the_first_row_is_never_lost_to_a_guess(rows_of):
+    rows = [("good", "pos"), ("fine", "pos"), ("bad", "neg"), ("poor", "neg"), ("nice", "pos"), ("dull", "neg")]
+    assert rows_of("bare.csv", as_csv(rows, None), text="1", label="2") == rows
+    assert rows_of("named.csv", as_csv(rows, ("foo", "bar")), text="1", label="2") == rows
+    assert rows_of("named.csv", as_csv(rows, ("foo", "bar")), text="foo", label="bar") == rows
+    with pytest.raises(GfnetError, match="--no-header"):
+        rows_of("one.csv", "good\nbad\n", labels=False)
+    assert rows_of("one.csv", "good\nbad\n", labels=False, header=False) == [("good", None), ("bad", None)]
+
+
+def test_one_column_of_texts(rows_of):
+    rows = [("one; two",), ("",), ("three, four",)]
+    assert rows_of("one.csv", as_csv(rows, ("text",)), labels=False) == [(text, None) for (text,) in rows]
+
+
+def test_numbers_as_labels(rows_of, tmp_path):
+    lines = '{"text": "a", "label": 1}\n{"text": "b", "label": 2.0}\n{"text": "c", "label": NaN}\n{"text": "\\ud83d"}'
+    expected = [("a", "1"), ("b", "2"), ("c", None), ("?", None)]
+    assert rows_of("numbers.jsonl", lines) == expected
+    parquet = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({"text": list("abc?"), "label": [1.0, 2.0, float("nan"), None]}), parquet)
+    assert rows_of("numbers.parquet", parquet.getvalue()) == expected
+
+
+def test_datasets_give_class_names(tmp_path):
+    import datasets
+
+    features = datasets.Features({"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["no", "yes"])})
+    for split, labels in (("train", [1, 0]), ("test", [0, -1])):
+        dataset = datasets.Dataset.from_dict({"text": ["a", "b"], "label": labels}, features)
+        dataset.to_parquet(tmp_path / f"{split}.parquet")
+    assert read_corpus(str(tmp_path)).labels == ["yes", "no"]
+    assert read_corpus(f"{tmp_path}:test").labels == ["no", None]
+    assert read_corpus(str(tmp_path / "test.parquet")).labels == ["no", None]
+    with pytest.raises(GfnetError, match="neither a file nor a dataset"):
+        read_corpus(f"{tmp_path}:dev")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "text,label\n", "has no rows"),
+        ("a.csv", "text,label\nfine,x\none, two,y\n", "line 3 has 3 cells, not 2"),
+        ("a.csv", 'text,label\nfine,x\n"open,y\nmore,z\n', "line 3 has a quote"),
+        ("a.csv", "text,id\nfine,1\n", "name the label column with --label; its columns are 1 'text', 2 'id'"),
+        ("a.csv", "id,label\n1,x\n", "name the text column with --text"),
+        ("a.csv", "body,review,label\na,b,c\n", "name the text column with --text"),
+        ("a.csv", "text,text,label\na,b,c\n", "name the text column with --text"),
+        ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": \n', "line 2 is not valid JSON"),
+        ("a.jsonl", "[1]\n", "line 1 is not a JSON object"),
+        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "row 1 of column 'label' holds a list"),
+        ("a.jsonl.gz", gzip.compress(as_json_lines().encode())[:-9], "not a whole gzip file"),
+        ("a.parquet", "text,label", "not a readable Parquet file"),
+        ("a.docx", "text,label", "expected .csv"),
+    ],
+)
+def test_bad_files_are_named(rows_of, name, content, message):
+    with pytest.raises(GfnetError, match=message):
+        rows_of(name, content)
+
+
+def test_a_text_past_the_limit_is_refused(rows_of, monkeypatch):
+    assert rows_of("long.csv", as_csv([("x" * 200_000, "a")])) == [("x" * 200_000, "a")]
+    monkeypatch.setattr(read, "MAX_CHARACTERS", 1000)
+    with pytest.raises(GfnetError, match="row 1 is longer than the limit"):
+        rows_of("long.csv", as_csv([("x" * 1001, "a")]))

@@ -1,0 +1,149 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gfnet.analysis.metrics import score_model
+from gfnet.config import Schedule, make_config
+from gfnet.corpus.read import Corpus
+from gfnet.corpus.split import make_split
+from gfnet.encoders.stack import EncoderStack
+from gfnet.errors import GfnetError
+from gfnet.model.folder import load_model, save_model
+from gfnet.training import stages
+from gfnet.training.batches import deal
+from gfnet.training.loop import rate_factor
+from gfnet.training.ranks import Ranks
+
+QUICK = {
+    "precision": "fp32",
+    "training": {"epochs": 3},
+    "tuning": {"epochs": 3, "batch_size": 16, "learning_rate": 5e-3, "encoder_learning_rate": 2e-3},
+}
+CPU = torch.device("cpu")
+
+
+def corpus_of(rows):
+    return Corpus([text for text, _ in rows], [label for _, label in rows])
+
+
+@pytest.fixture
+def fit(encoders, make_rows):
+    def fitted(*layers, rows=None, valid=None):
+        split = make_split(corpus_of(rows or make_rows(120)), 0.1, 0, valid and corpus_of(valid))
+        return stages.fit(make_config(QUICK, {"encoders": encoders}, *layers), split, Ranks(CPU)), split
+
+    return fitted
+
+
+@pytest.mark.parametrize("preset", ["fast", "full", "deep-fusion"])
+def test_each_preset_learns_and_is_saved_whole(fit, make_rows, preset, tmp_path):
+    (model, held_out_logits), split = fit({"preset": preset, "tuning": {"epochs": 8}})
+    test = corpus_of(make_rows(60, seed=1))
+    scores = score_model(model, model.logits(test.texts), test.labels)
+    assert list(scores["views"]) == list(model.config.views)
+    assert min(view["accuracy"] for view in (scores, *scores["views"].values())) > 0.8
+
+    save_model(model, tmp_path)
+    for name, logits in load_model(tmp_path, CPU).logits(split.held.texts).items():
+        np.testing.assert_allclose(logits, held_out_logits[name], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("frozen", "moved"), [(None, [True] * 3), (0, [False, True, True]), (0.5, [False, False, True])]
+)
+def test_the_gat_alone_tunes_both_encoders(fit, frozen, moved):
+    model = fit({"preset": "full", "views": "corpus", "tuning": {"epochs": 1, "frozen": frozen}})[0].model
+    names = ["embeddings.word_embeddings.weight", *(f"encoder.layer.{i}.output.dense.weight" for i in (0, 1))]
+    for tuned, stock in zip(
+        model.encoders.members, EncoderStack.load(model.config.encoders, model.config).members, strict=True
+    ):
+        assert [not tuned.model.get_parameter(name).equal(stock.model.get_parameter(name)) for name in names] == moved
+
+
+@pytest.mark.parametrize("architecture", ["t5", "xlnet"])
+def test_a_padded_architecture_tunes_and_reloads(fit, tiny_encoder, architecture, tmp_path):
+    (model, _), split = fit({"preset": "full", "encoders": tiny_encoder(architecture), "tuning": {"epochs": 1}})
+    save_model(model, tmp_path)
+    np.testing.assert_allclose(
+        load_model(tmp_path, CPU).embed(split.held.texts), model.embed(split.held.texts), atol=1e-6
+    )
+
+
+def test_held_out_texts_shape_nothing_but_the_fusion(fit, make_rows):
+    one_epoch = {"preset": "full", "tuning": {"epochs": 1}}
+    first, second = (
+        fit(one_epoch, valid=[("novel " + t, y) for t, y in make_rows(9, seed)])[0].model for seed in (1, 2)
+    )
+    assert "novel" not in first.vocabulary.words
+    assert np.array_equal(first.embed(["goal soup"]), second.embed(["goal soup"]))
+
+
+def test_unlabelled_rows_join_the_graph(fit, make_rows):
+    model = fit(rows=[*make_rows(30), ("zebra goal", None), ("zebra match", None)])[0].model
+    assert model.classes == ["food", "space", "sport"]
+    assert model.vocabulary.words.index("zebra") in model.views["corpus"].words
+
+
+@pytest.mark.parametrize("preset", ["fast", "full"])
+@pytest.mark.parametrize(
+    "texts", [["one", "two", "three", "four"], [".", ",", ";", ":"]], ids=["no keywords", "no words"]
+)
+def test_the_least_corpus_trains(fit, preset, texts, tmp_path):
+    model = fit({"preset": preset}, rows=list(zip(texts, "aabc", strict=True)))[0].model
+    save_model(model, tmp_path)
+    np.testing.assert_allclose(load_model(tmp_path).probabilities(["one", ""]).sum(1), 1)
+
+
+def test_the_lexical_view_alone_needs_no_encoder(fit, tmp_path):
+    save_model(fit({"views": "lexical", "encoders": "no/such-encoder"})[0].model, tmp_path)
+    model = load_model(tmp_path)
+    assert model.classes[model.probabilities(["garlic soup"]).argmax()] == "food"
+
+
+def test_the_best_epoch_is_kept_and_patience_stops(fit, monkeypatch):
+    scores, weights = iter([0.5, 0.9, 0.7, 0.8, 1.0]), []
+
+    def validate(self, views, tuning):
+        weights.append(views["corpus"].head.weight.detach().clone())
+        return next(scores), 1.0
+
+    monkeypatch.setattr(stages._Run, "validate", validate)
+    kept = fit({"training": {"epochs": 5, "patience": 2}})[0].model.views["corpus"].head.weight
+    assert [kept.equal(each) for each in weights] == [False, True, False, False]
+
+
+def test_a_diverging_run_names_its_step(fit):
+    with pytest.raises(GfnetError, match=r"the loss became nan at step \d"):
+        fit({"training": {"learning_rate": 1e30}})
+
+
+def test_the_same_seed_gives_the_same_files(train_file, encoders, tmp_path):
+    def files(hash_seed):
+        out = tmp_path / hash_seed
+        command = [sys.executable, "-m", "gfnet", "train", train_file, "--out", out, "--encoders", encoders, "-q"]
+        environment = {"PYTHONHASHSEED": hash_seed, "GFNET_CACHE": f"{out}-cache", "CUDA_VISIBLE_DEVICES": ""}
+        subprocess.run(
+            [*command, "--preset", "full", "--epochs", "1"], env=os.environ | environment, check=True, timeout=300
+        )
+        return {path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+    assert files("1") == files("2")
+
+
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=40).map(np.array), st.integers(1, 8))
+def test_dealing_is_complete_and_balanced(costs, count):
+    hands = deal(costs, count)
+    assert sorted(np.concatenate(hands)) == list(range(len(costs)))
+    assert np.ptp([costs[hand].sum() for hand in hands]) <= costs.max()
+
+
+def test_the_rate_rises_then_falls():
+    factors = [rate_factor(Schedule(warmup=0.4), step, 5) for step in range(1, 6)]
+    assert factors == pytest.approx([0.5, 1, 0.75, 0.5, 0.25])
+    assert rate_factor(Schedule(warmup=0, decay=False), 5, 5) == 1
