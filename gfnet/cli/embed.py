@@ -1,6 +1,7 @@
 """`gfnet embed`"""
 
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,15 @@ def _write_parquet(path: Path, vectors: np.ndarray) -> None:
     pyarrow.parquet.write_table(pyarrow.table({"embedding": column}), path)
 
 
+WRITERS: dict[str, Callable[[Path, np.ndarray], None]] = {".npy": np.save, ".parquet": _write_parquet}
+
+
 def run(arguments: Namespace) -> None:
-    writers = {".npy": np.save, ".parquet": _write_parquet}
-    if arguments.output.suffix not in writers:
+    if arguments.output.suffix not in WRITERS:
         raise GfnetError(f"the output {arguments.output} must end in .npy or .parquet")
     check_output(arguments.output, arguments.data)
     corpus = read_data(arguments, arguments.data, labels=False, split="test")
 
     from gfnet.model.folder import load_model
 
-    writers[arguments.output.suffix](arguments.output, load_model(arguments.model).embed(corpus.texts, arguments.view))
+    WRITERS[arguments.output.suffix](arguments.output, load_model(arguments.model).embed(corpus.texts, arguments.view))

@@ -24,8 +24,8 @@ class Row(NamedTuple):
 
 
 def _rows(text: str, separator: str, *, quoted: bool = True, strict: bool = True) -> Iterator[Row]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=strict, skipinitialspace=True)
+    quote = '"' if quoted else None
+    reader = csv.reader(io.StringIO(text), delimiter=separator, quotechar=quote, strict=strict, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:

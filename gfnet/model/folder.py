@@ -27,7 +27,7 @@ from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
 from gfnet.model.model import Model
 from gfnet.views import VIEWS
-from gfnet.views.base import Shape
+from gfnet.views.base import Shape, View
 from gfnet.views.fusion import Fusion
 
 FORMAT_VERSION = 1
@@ -123,7 +123,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.uses_encoders)]
     try:
         vocabulary = Vocabulary(json.loads((files / "vocabulary.json").read_bytes()))
-        views = {name: VIEWS[name](config, manifest.shapes[name]) for name in config.views}
+        views: dict[str, View] = {name: VIEWS[name](config, manifest.shapes[name]) for name in config.views}
         for name, view in views.items():
             view.load_state_dict(load_file(files / f"{name}.safetensors"))
         for encoder in encoders:  # transformers would take a missing folder for a name on the hub

@@ -67,7 +67,7 @@ class Planner:
         batches = []
         for hand, hand_rng in list(zip(hands, rng.spawn(len(hands)), strict=True))[self.ranks.rank :: self.ranks.size]:
             # Every rank must run every module equally often, so an empty hand gets a row that weighs nothing.
-            places = hand if len(hand) else costs.argmin(keepdims=True)
+            places = hand if len(hand) else costs.argsort()[:1]
             own = rows[places]
             labels = torch.from_numpy(self.data.labels[own]).to(self.ranks.device)
             windows = [each.take(places) for each in tokens]

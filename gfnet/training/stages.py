@@ -111,7 +111,7 @@ def fit(config: Config, split: Split, ranks: Ranks) -> Fitted:
     """Every rank calls this with the same arguments and gets the same model."""
     run = _Run(config, split, ranks)
     torch.manual_seed(config.seed)
-    views = {name: VIEWS[name].prepare(config, run.data).to(ranks.device) for name in config.views}
+    views: dict[str, View] = {name: VIEWS[name].prepare(config, run.data).to(ranks.device) for name in config.views}
     joint = {name: view for name, view in views.items() if config.tune and view.reads_vectors}
     if joint:
         run.tune(joint)

@@ -32,7 +32,7 @@ def launch(kernel: Any, work: Tensor, columns: int, *arguments: Any, **constants
             )
 
 
-def _over_heads(kernel: Any, work: Tensor, *arguments: Any, **blocks: int) -> None:
+def _over_heads(kernel: Any, blocks: dict[str, int], work: Tensor, *arguments: Any) -> None:
     launch(kernel, work, cdiv(blocks["H"], blocks["BLOCK_H"]), *arguments, **blocks)
 
 
@@ -52,8 +52,8 @@ def forward(problem: Problem) -> Softmax:
     rows, blocks, new = problem.graph.by_target, _blocks(problem.values), problem.target_scores.new_empty
     slots, heads = rows.chunks.slots, blocks["H"]
     parts = new(slots, heads, blocks["D"]), new(slots, heads), new(slots, heads)
-    _over_heads(kernels.attend, *_inputs(problem, rows), *parts, **blocks)
-    _over_heads(kernels.merge_softmax, rows.chunks.hubs, *parts, **blocks)
+    _over_heads(kernels.attend, blocks, *_inputs(problem, rows), *parts)
+    _over_heads(kernels.merge_softmax, blocks, rows.chunks.hubs, *parts)
     return Softmax(*(part[: problem.graph.num_targets] for part in parts))
 
 
@@ -66,8 +66,8 @@ def backward(problem: Problem, softmax: Softmax, upstream: Tensor, wants_bias: b
     # The upstream gradient was cast up from the values' dtype, so casting it back loses nothing.
     saved = upstream.to(problem.values.dtype), (upstream * softmax.output).sum(-1), softmax.peak, softmax.total
     gradients = d_values, d_source, d_raws, d_scores
-    _over_heads(kernels.attend_backward, *_inputs(problem, sources), *saved, *gradients, **blocks)
+    _over_heads(kernels.attend_backward, blocks, *_inputs(problem, sources), *saved, *gradients)
     blocks["BLOCK_E"] = SUM_BLOCK_E
-    _over_heads(kernels.sum_edges, targets.chunks.table, targets.edges, d_raws, d_target, **blocks)
+    _over_heads(kernels.sum_edges, blocks, targets.chunks.table, targets.edges, d_raws, d_target)
     d_bias = new(0) if d_scores is None else d_scores.sum(1)
     return Gradients(_merged(d_values, sources), _merged(d_source, sources), _merged(d_target, targets), d_bias)

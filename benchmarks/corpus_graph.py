@@ -1,0 +1,59 @@
+"""From texts to the document–keyword graph, beside scikit-learn with SciPy's sparse products."""
+
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from benchmarks.timing import load_texts, parser_for, print_header, race
+from gfnet.config import GraphSettings
+from gfnet.corpus.words import STOP_WORDS, Vocabulary
+from gfnet.graphs.corpus import build_corpus_graph
+from gfnet.ragged import Ragged, owners, places
+
+SETTINGS = GraphSettings(max_pmi_edges=None)  # the peer does not prune either
+
+
+def gfnet(texts: list[str]) -> object:
+    vocabulary, words = Vocabulary.learn(texts)
+    return build_corpus_graph(words, vocabulary, SETTINGS)
+
+
+def sparse_products(texts: list[str]) -> object:
+    """Tokenises once, and counts the pairs as WᵀW of a window × keyword matrix."""
+    analyse = TfidfVectorizer(stop_words=list(STOP_WORDS)).build_analyzer()
+    documents = [analyse(text) for text in texts]
+    vectoriser = TfidfVectorizer(analyzer=iter, min_df=SETTINGS.min_documents, dtype=np.float32)
+    tfidf = vectoriser.fit_transform(documents)
+    lengths = np.diff(tfidf.indptr)
+    best = np.lexsort((-tfidf.data, owners(lengths)))[places(lengths) < SETTINGS.keywords_per_document]
+    keywords = np.unique(tfidf.indices[best])
+
+    numbers = {word: number for number, word in enumerate(vectoriser.get_feature_names_out()[keywords])}
+    tokens = Ragged.of([[numbers.get(word, -1) for word in words] for words in documents])
+    counts = np.maximum(1, tokens.lengths - SETTINGS.window + 1)
+    document = owners(counts)
+    windows = tokens.spans(tokens.offsets[document] + places(counts), tokens.lengths.clip(0, SETTINGS.window)[document])
+    windows = windows.where(windows.values >= 0)
+    holds = csr_array((np.ones(len(windows.values), np.float32), windows.values, windows.offsets))
+    holds.sum_duplicates()
+    holds.data[:] = 1
+    pairs = (holds.T @ holds).tocoo()
+    alone = pairs.diagonal()
+    pairs.data = np.log(pairs.data * len(windows) / (alone[pairs.row] * alone[pairs.col])).clip(0)
+    pairs.eliminate_zeros()
+    return tfidf[:, keywords], pairs
+
+
+def main() -> None:
+    arguments = parser_for(__doc__, "mr", "ohsumed", "20ng").parse_args()
+    print_header("numba", "scikit-learn", "scipy")
+    for name in arguments.corpora:
+        texts = load_texts(arguments.data, name, "train", "test")
+        contenders = {"gfnet": partial(gfnet, texts), "scikit-learn + SciPy": partial(sparse_products, texts)}
+        race(f"{name}, {len(texts):,} texts", contenders, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
