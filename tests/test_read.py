@@ -94,6 +94,10 @@ def test_the_first_row_is_never_lost_to_a_guess(rows_of):
     assert rows_of("bare.csv", as_csv(rows, None), text="1", label="2") == rows
     assert rows_of("named.csv", as_csv(rows, ("foo", "bar")), text="1", label="2") == rows
     assert rows_of("named.csv", as_csv(rows, ("foo", "bar")), text="foo", label="bar") == rows
+    comments = [(text, label.replace("pos", "comment")) for text, label in rows]
+    assert rows_of("bare.csv", as_csv(comments, None), text="1", label="2") == comments
+    with pytest.raises(GfnetError, match=r"--text; its columns are 1 \(unnamed, starts 'good'"):
+        rows_of("bare.csv", as_csv(rows, None))
     with pytest.raises(GfnetError, match="--no-header"):
         rows_of("one.csv", "good\nbad\n", labels=False)
     assert rows_of("one.csv", "good\nbad\n", labels=False, header=False) == [("good", None), ("bad", None)]
@@ -156,3 +160,8 @@ def test_a_text_past_the_limit_is_refused(rows_of, monkeypatch):
     monkeypatch.setattr(read, "MAX_CHARACTERS", 1000)
     with pytest.raises(GfnetError, match="row 1 is longer than the limit"):
         rows_of("long.csv", as_csv([("x" * 1001, "a")]))
+
+
+def test_a_text_that_looks_like_a_header_is_a_text(rows_of):
+    rows = [("home|review|about", "x"), ("a|b|c", "y"), ("plain", "x")]
+    assert rows_of("menu.csv", as_csv(rows)) == rows

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from gfnet.corpus.table import Table, plain
@@ -35,23 +35,32 @@ def _rows(text: str, separator: str, *, quoted: bool = True, strict: bool = True
         raise GfnetError(f"line {line} has a quote that is not closed or not doubled") from error
 
 
+def _names_a_column(row: Row, rows: list[Row], names: Collection[str]) -> bool:
+    """Whether a cell is a known column name, and not a value such as the label "comment"."""
+    others = [other.cells for other in rows if other.cells != row.cells]
+    return any(
+        plain(cell) in names and not any(cells[i : i + 1] == [cell] for cells in others)
+        for i, cell in enumerate(row.cells)
+    )
+
+
 def _named_header(rows: list[Row], names: Collection[str]) -> Row | None:
-    """The first row that holds a known column name and is wider than any title above it."""
-    header = None
-    for i, row in enumerate(rows):
-        if all(above.filled < row.filled for above in rows[:i]) and any(plain(cell) in names for cell in row.cells):
-            header = header if header and header.filled > 1 else row
-    return header
+    """The first row, if it names a column, or else one that does so between a title and a table."""
+    for i, (row, below) in enumerate(pairwise(rows)):
+        titled = i > 0 and all(above.filled < row.filled for above in rows[:i]) and len(below.cells) == len(row.cells)
+        if titled and _names_a_column(row, rows[i:], names):
+            return row
+    return rows[0] if _names_a_column(rows[0], rows, names) else None
 
 
 def _layout(text: str, names: Collection[str]) -> tuple[str, Row | None]:
-    """The separator that shows a known header or, failing that, gives the most even rows."""
+    """The separator that gives the most even rows, of those that show a known header if any does."""
 
-    def merit(separator: str) -> tuple[int, int]:
+    def merit(separator: str) -> tuple[bool, int, int]:
         rows = samples[separator]
         header = _named_header(rows, names)
         width = len((header or rows[0]).cells)
-        return (header.filled if header else 0), sum(len(row.cells) == width > 1 for row in rows)
+        return header is not None, sum(len(row.cells) == width > 1 for row in rows), width
 
     samples = {
         separator: list(islice((row for row in _rows(text, separator, strict=False) if row.cells), ROWS_SAMPLED))

@@ -32,6 +32,6 @@ def standard_library_corpus() -> Corpus:
             for node in ast.walk(ast.parse(file.read_bytes())):
                 if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
                     words = (ast.get_docstring(node) or "").split()
-                    if len(words) >= MIN_WORDS:
+                    if len(words) >= MIN_WORDS and words[0][0] not in "=+-@":  # a formula, to a spreadsheet
                         labels.setdefault(" ".join(words), package)
     return Corpus(list(labels), list(labels.values()))

@@ -43,4 +43,8 @@ class Table:
 
     @property
     def listing(self) -> str:
-        return "its columns are " + ", ".join(f"{i} {name[:30]!r}" for i, name in enumerate(self.names[:20], 1))
+        shown = (
+            repr(name[:30]) if name else f"(unnamed, starts {str(column[0])[:30]!r})"
+            for name, column in zip(self.names[:20], self.columns, strict=False)
+        )
+        return "its columns are " + ", ".join(f"{number} {name}" for number, name in enumerate(shown, 1))

@@ -71,20 +71,25 @@ class Encoder(nn.Module):
     def forward(self, windows: Windows) -> Tensor:
         """Vectors [documents, width] from exactly one call of the model, as ZeRO-3 needs."""
         order = np.argsort(-windows.tokens.lengths, kind="stable")
-        sums = self._sums(windows.tokens.take(order))
+        with self._autocast():
+            sums = self._sums(windows.tokens.take(order))
         return _mean(sums[np.argsort(order)], windows)
 
     @torch.no_grad()
     def encode(self, windows: Windows) -> Tensor:
         """Vectors [documents, width] in bounded memory, from windows sorted by length."""
         sums = torch.empty(len(windows.tokens), self.width, device=self.device)
-        for rows in self._calls(windows.tokens.lengths):
-            sums[rows] = self._sums(windows.tokens.take(rows))
+        with self._autocast():  # around the loop, so that the weights are cast once
+            for rows in self._calls(windows.tokens.lengths):
+                sums[rows] = self._sums(windows.tokens.take(rows))
         return _mean(sums, windows)
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def _calls(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
         order = np.argsort(-lengths, kind="stable")
@@ -96,9 +101,7 @@ class Encoder(nn.Module):
     def _sums(self, sequences: Ragged) -> Tensor:
         body = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
         run = packing.run_packed if self.packed else packing.run_padded
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            states = run(body, sequences, self.device)
-        return _sum_rows(states.float(), sequences)
+        return _sum_rows(run(body, sequences, self.device).float(), sequences)
 
 
 def _sum_rows(values: Tensor, rows: Ragged) -> Tensor:
