@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 from torch.nn import functional
 
@@ -92,6 +95,22 @@ def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
     texts = ["not good goal goal", "good unseen soup the", "", "unseen", *(text for text, _ in rows[:5])]
     logits = view(Documents(data.vocabulary.number(texts), torch.empty(len(texts), 0))).logits[:, 0]
     np.testing.assert_allclose(logits, svm.decision_function(tfidf.transform(texts)), atol=1e-4)
+
+
+def test_the_lexical_view_on_two_classes(data):
+    data = replace(data, labels=data.labels % 2, shape=Shape([4, 6], 2))
+    view = VIEWS["lexical"].prepare(make_config(), data)
+    view.solve(data.documents, data.labels)
+    assert view(data.documents).logits[:-1, 0].argmax(1).tolist() == data.labels[:-1].tolist()
+
+
+def test_each_encoders_head_is_a_logistic_regression(data):
+    view = VIEWS["encoder"].prepare(make_config({"encoder": {"c": 1}}), data)
+    view.solve(data.documents, data.labels)
+    logits, vector = view(data.documents)
+    for head, part in zip(logits.detach().unbind(1), vector.split([4, 6], dim=1), strict=True):
+        expected = LogisticRegression(tol=1e-6).fit(part, data.labels).predict_proba(part)
+        np.testing.assert_allclose(head.softmax(1), expected, atol=2e-3)
 
 
 def test_fusion_recovers_the_true_weights():

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
 from gfnet.config import Config
@@ -98,8 +97,7 @@ class _Run:
         """Trains one view on vectors that stand still."""
         log.info("fitting the %s view", name)
         if isinstance(view, ConvexView):
-            with threadpool_limits(1, "blas"):  # the solvers' products are too small for threads to pay
-                view.solve(self.data.documents.take(self.data.labelled), self.data.labels[self.data.labelled])
+            view.solve(self.data.documents.take(self.data.labelled), self.data.labels[self.data.labelled])
         else:
             planner = Planner(self.data, [], self.config.training, self.ranks, self.config.seed)
             loop.train(

@@ -19,7 +19,7 @@ from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
 from gfnet.graphs.sampler import Block, document_block, keyword_block
 from gfnet.progress import log
 from gfnet.views.base import Documents, Draw, Output, Shape, TrainingSet, View
-from gfnet.views.layers import Normalise
+from gfnet.views.normalise import Normalise
 from gfnet_kernels import Graph, graph_attention
 
 

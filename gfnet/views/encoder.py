@@ -1,14 +1,29 @@
 """The encoder view: a linear head on the joined vectors."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from gfnet.config import Config
 from gfnet.views.base import ConvexView, Documents, Draw, Output, Shape, TrainingSet
-from gfnet.views.layers import Normalise, linear_weights
+from gfnet.views.normalise import Normalise
+
+
+def _fit_logistic(head: Any, inputs: Tensor, targets: Tensor, c: float) -> None:
+    """Minimises the summed cross-entropy plus |W|² / 2c."""
+    solver = torch.optim.LBFGS(head.parameters(), max_iter=300, history_size=10, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        value = functional.cross_entropy(head(inputs), targets) + head.weight.square().sum() / (2 * c * len(inputs))
+        value.backward()
+        return value.detach()
+
+    solver.step(loss)
+    solver.zero_grad()
 
 
 class EncoderView(ConvexView):
@@ -32,14 +47,11 @@ class EncoderView(ConvexView):
         return view
 
     def solve(self, documents: Documents, labels: np.ndarray) -> None:
-        from sklearn.linear_model import LogisticRegression
-
-        parts = self.normalise(documents.vectors).cpu().split(self.shape.widths, dim=1)
-        for head, part in zip(self.heads, parts, strict=True):
-            weight, bias = linear_weights(
-                LogisticRegression(C=self.settings.c, max_iter=1000).fit(part.numpy(), labels)
-            )
-            head.load_state_dict({"weight": weight, "bias": bias})
+        targets = torch.from_numpy(labels).to(documents.vectors.device)
+        for head, part in zip(
+            self.heads, self.normalise(documents.vectors).split(self.shape.widths, dim=1), strict=True
+        ):
+            _fit_logistic(head, part.contiguous(), targets, self.settings.c)
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         vector = self.normalise(documents.vectors)

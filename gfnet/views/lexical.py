@@ -14,7 +14,6 @@ from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, r
 from gfnet.corpus.words import UNKNOWN
 from gfnet.ragged import Ragged, places
 from gfnet.views.base import ConvexView, Documents, Draw, Output, Shape, TrainingSet
-from gfnet.views.layers import linear_weights
 
 BASE = 2**21 - 9  # three digits fit in int64; a larger vocabulary only makes a few n-grams share a key
 
@@ -70,9 +69,10 @@ class LexicalView(ConvexView):
             return
         features = self.features(documents.words)
         features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
-        weight, bias = linear_weights(LinearSVC(C=self.settings.c, random_state=0).fit(features, labels))
-        self.weight.copy_(weight.T)
-        self.bias.copy_(bias)
+        svm = LinearSVC(C=self.settings.c, random_state=0).fit(features, labels)
+        spread = np.array([-0.5, 0.5]) if self.shape.classes == 2 else 1  # two classes get only one score
+        self.weight.copy_(torch.from_numpy(svm.coef_.T * spread))
+        self.bias.copy_(torch.from_numpy(svm.intercept_ * spread))
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         features = self.features(documents.words)

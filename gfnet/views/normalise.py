@@ -1,8 +1,5 @@
-"""Pieces that several views use."""
+"""Puts encoders' vectors on one scale."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,11 +25,3 @@ class Normalise(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         parts = (vectors - self.mean).split(self.widths, dim=1)
         return torch.cat([functional.rms_norm(part, part.shape[1:], eps=1e-8) for part in parts], dim=1)
-
-
-def linear_weights(solver: Any) -> tuple[Tensor, Tensor]:
-    """A scikit-learn classifier's weights and biases, with a row a class even for two classes."""
-    weight, bias = solver.coef_, solver.intercept_
-    if len(weight) == 1:
-        weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
-    return torch.from_numpy(weight), torch.from_numpy(bias)
