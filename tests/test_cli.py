@@ -28,6 +28,14 @@ def test_predict_gives_a_line_a_row_and_keeps_columns(gfnet, trained, write_csv,
     assert written == [{key: answer[key] for key in ("label", "probability")} for answer in answers]
 
 
+def test_a_blank_line_is_reported(trained, tmp_path, capsys):
+    (tmp_path / "gap.csv").write_text("text\nsoup\n\ngoal\n\n")
+    assert main(["predict", str(trained), str(tmp_path / "gap.csv"), "-q"]) == 0
+    out, err = capsys.readouterr()
+    assert out.count("\n") == 2
+    assert "1 blank rows, the first on line 3" in err
+
+
 def test_evaluate(gfnet, trained, write_csv):
     space = "comet orbit probe"
     data = write_csv([("garlic soup oven", "food"), (space, "space"), (space, "\x1b[2J"), ("goal", "")])

@@ -23,6 +23,11 @@ class Row(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
+class Grid(NamedTuple):
+    rows: list[list[str]]
+    blank_lines: list[int]  # between the rows
+
+
 def _rows(text: str, separator: str, *, quoted: bool = True, strict: bool = True) -> Iterator[Row]:
     quote = '"' if quoted else None
     reader = csv.reader(io.StringIO(text), delimiter=separator, quotechar=quote, strict=strict, skipinitialspace=True)
@@ -70,11 +75,16 @@ def _layout(text: str, names: Collection[str]) -> tuple[str, Row | None]:
     return separator, _named_header(samples[separator], names)
 
 
-def _grid(text: str, separator: str, first_line: int, quoted: bool) -> list[list[str]]:
+def _grid(text: str, separator: str, first_line: int, quoted: bool) -> Grid:
     """The rows from `first_line` on, all as wide as the first. A blank row is no row."""
     grid: list[list[str]] = []
+    blanks: list[int] = []
+    inner = 0
     for row in _rows(text, separator, quoted=quoted):
-        if row.line < first_line or not row.cells or (not row.filled and (not grid or len(grid[0]) > 1)):
+        if row.line < first_line or not (grid or row.filled):
+            continue
+        if not row.cells or (not row.filled and len(grid[0]) > 1):
+            blanks.append(row.line)
             continue
         width = len(grid[0] if grid else row.cells)
         if len(row.cells) < width or any(cell.strip() for cell in row.cells[width:]):
@@ -83,25 +93,26 @@ def _grid(text: str, separator: str, first_line: int, quoted: bool) -> list[list
                 f"quote any text that holds {separator!r} or a line break"
             )
         grid.append(row.cells[:width])
-    return grid
+        inner = len(blanks)
+    return Grid(grid, blanks[:inner])
 
 
-def _either_grid(text: str, separator: str, first_line: int) -> list[list[str]]:
+def _either_grid(text: str, separator: str, first_line: int) -> Grid:
     """Reads quotes as quoting, unless every line is a whole row as it stands.
 
     TSV is often written without quoting, and two stray quotes must not swallow the rows between them.
     """
     try:
-        literal = _grid(text, separator, first_line, quoted=False) if separator == "\t" and '"' in text else []
+        literal = _grid(text, separator, first_line, quoted=False) if separator == "\t" and '"' in text else None
     except GfnetError:
-        literal = []
-    if not literal or len(literal[0]) == 1:
+        literal = None
+    if not literal or all(len(row) == 1 for row in literal.rows):
         return _grid(text, separator, first_line, quoted=True)
     try:
         grid = _grid(text, separator, first_line, quoted=True)
     except GfnetError:
         return literal
-    return grid if len(grid) == len(literal) else literal
+    return grid if len(grid.rows) == len(literal.rows) else literal
 
 
 def _starts_with_header(grid: list[list[str]]) -> bool:
@@ -119,7 +130,7 @@ def read_delimited(source: str, text: str, names: Collection[str], header: bool 
     csv.field_size_limit(2**31 - 1)
     separator, named = _layout(text, names if header is not False else ())
     try:
-        grid = _either_grid(text, separator, named.line if named else 1)
+        grid, blank_lines = _either_grid(text, separator, named.line if named else 1)
         if header is None and not named and grid:
             header = _starts_with_header(grid)
             log.info("%s: taking the first row as %s", source, "the header" if header else "data")
@@ -127,6 +138,8 @@ def read_delimited(source: str, text: str, names: Collection[str], header: bool 
         raise GfnetError(f"{source}: {error}") from error
     if named and named.line > 1:
         log.info("%s: the header is on line %d", source, named.line)
+    if blank_lines:  # an output row would otherwise seem to belong to the wrong line
+        log.warning("%s: leaving out %d blank rows, the first on line %d", source, len(blank_lines), blank_lines[0])
     if not grid:
         return Table(source, [], [])
     titles, body = (grid[0], grid[1:]) if named or header else ([""] * len(grid[0]), grid)
