@@ -55,6 +55,8 @@ class LexicalSettings(Section):
     ngrams: int = Field(2, ge=1, le=3, description="Words in the longest n-gram")
     min_documents: Count = Field(2, description="An n-gram of several words occurs in at least this many documents")
     max_features: Count = Field(200_000, description="Past this, the n-grams in the most documents are kept")
+    ngram_weight: Positive = Field(0.5, description="Weight of an n-gram of several words, beside a word's 1")
+    balance: float = Field(0.5, ge=0, le=1, description="A class weighs its rarity to this power; 1 evens them out")
     c: Positive = Field(1.0, description="Inverse L2 penalty of the linear SVM")
 
 

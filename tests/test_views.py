@@ -88,10 +88,16 @@ def test_a_steps_documents_send_nothing(data):
 
 @pytest.mark.parametrize("longest", [1, 2, 3])
 def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
-    view = VIEWS["lexical"].prepare(make_config({"lexical": {"ngrams": longest, "min_documents": 1}}), data)
+    view = VIEWS["lexical"].prepare(
+        make_config({"lexical": {"ngrams": longest, "min_documents": 1, "balance": 1}}), data
+    )
     view.solve(data.documents, data.labels)
     tfidf = TfidfVectorizer(tokenizer=segment, token_pattern=None, ngram_range=(1, longest), sublinear_tf=True)
-    svm = LinearSVC(random_state=0).fit(tfidf.fit_transform([text for text, _ in rows]), data.labels)
+    tfidf.fit([text for text, _ in rows])
+    tfidf.idf_ = tfidf.idf_ * [0.5 if " " in ngram else 1 for ngram in tfidf.get_feature_names_out()]
+    svm = LinearSVC(class_weight="balanced", random_state=0).fit(
+        tfidf.transform([text for text, _ in rows]), data.labels
+    )
     texts = ["not good goal goal", "good unseen soup the", "", "unseen", *(text for text, _ in rows[:5])]
     logits = view(Documents(data.vocabulary.number(texts), torch.empty(len(texts), 0))).logits[:, 0]
     np.testing.assert_allclose(logits, svm.decision_function(tfidf.transform(texts)), atol=1e-4)

@@ -49,11 +49,13 @@ class LexicalView(ConvexView):
         ngrams = ngram_keys(data.documents.words, config.lexical.ngrams)
         keys, numbers = np.unique(ngrams.values, return_inverse=True)
         frequency = document_frequency(count_terms(Ragged(numbers, ngrams.offsets), len(keys)))
-        eligible = (keys <= len(data.vocabulary)) | (frequency >= config.lexical.min_documents)
+        single = keys <= len(data.vocabulary)
+        eligible = single | (frequency >= config.lexical.min_documents)
         kept = most_frequent(frequency * eligible, config.lexical.max_features)
         view = cls(config, replace(data.shape, terms=len(kept)))
         view.keys.copy_(torch.from_numpy(keys[kept]))
-        view.idf.copy_(torch.from_numpy(np.log((1 + len(ngrams)) / (1 + frequency[kept])) + 1))
+        idf = np.log((1 + len(ngrams)) / (1 + frequency[kept])) + 1
+        view.idf.copy_(torch.from_numpy(idf * np.where(single[kept], 1, config.lexical.ngram_weight)))
         return view
 
     def features(self, words: Ragged) -> csr_array:
@@ -69,7 +71,9 @@ class LexicalView(ConvexView):
             return
         features = self.features(documents.words)
         features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
-        svm = LinearSVC(C=self.settings.c, random_state=0).fit(features, labels)
+        rarity = len(labels) / self.shape.classes / np.bincount(labels)
+        class_weight = dict(enumerate(rarity**self.settings.balance))
+        svm = LinearSVC(C=self.settings.c, class_weight=class_weight, random_state=0).fit(features, labels)
         spread = np.array([-0.5, 0.5]) if self.shape.classes == 2 else 1  # two classes get only one score
         self.weight.copy_(torch.from_numpy(svm.coef_.T * spread))
         self.bias.copy_(torch.from_numpy(svm.intercept_ * spread))
