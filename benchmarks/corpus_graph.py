@@ -22,7 +22,7 @@ def gfnet(texts: list[str]) -> object:
 
 def sparse_products(texts: list[str]) -> object:
     """Tokenises once, and counts the pairs as WᵀW of a window × keyword matrix."""
-    analyse = TfidfVectorizer(stop_words=list(STOP_WORDS)).build_analyzer()
+    analyse = TfidfVectorizer(stop_words=list(filter(str.isalpha, STOP_WORDS))).build_analyzer()
     documents = [analyse(text) for text in texts]
     vectoriser = TfidfVectorizer(analyzer=iter, min_df=SETTINGS.min_documents, dtype=np.float32)
     tfidf = vectoriser.fit_transform(documents)
@@ -47,7 +47,7 @@ def sparse_products(texts: list[str]) -> object:
 
 
 def main() -> None:
-    arguments = parser_for(__doc__, "mr", "ohsumed", "20ng").parse_args()
+    arguments = parser_for(__doc__, "mr", "r52", "ohsumed").parse_args()
     print_header("numba", "scikit-learn", "scipy")
     for name in arguments.corpora:
         texts = load_texts(arguments.data, name, "train", "test")

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import GraphSettings
+from gfnet.corpus.tfidf import renumber
 from gfnet.corpus.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.pmi import positive_pmi
@@ -90,6 +91,22 @@ def test_words():
     assert segment("It ISN’T Good!  Ｃafe\u0301, 好看 😀") == ["it", "isn't", "good", "!", "café", "好", "看", "😀"]
     assert not {"not", "no", "never", "isn't", "without"} & STOP_WORDS
     assert Vocabulary(["good"]).number(["not good", ""]).values.tolist() == [UNKNOWN, 0]
+
+
+@given(
+    st.lists(
+        st.text(st.sampled_from("aAß' .!\n\xa0\u0301中😀") | st.characters(codec="utf-8"), max_size=20), max_size=4
+    )
+)
+def test_numbering_keeps_the_words_of_the_whole_text(texts):
+    vocabulary, numbered = Vocabulary.learn(texts)
+    assert [[vocabulary.words[n] for n in numbered[row]] for row in range(len(texts))] == list(map(segment, texts))
+
+
+@given(st.lists(st.integers(UNKNOWN, 9), max_size=30), st.sets(st.integers(0, 40)).map(sorted))
+def test_renumbering(terms, kept):
+    expected = [kept.index(term) if term in kept else UNKNOWN for term in terms]
+    assert renumber(Ragged.of([terms]), np.array(kept, np.int64)).values.tolist() == expected
 
 
 def weights_of(block, names):

@@ -31,7 +31,9 @@ def choose_keywords(documents: Ragged, settings: GraphSettings) -> Keywords:
     scores = counts.data * (idf * (frequency >= settings.min_documents))[counts.indices]
 
     lengths = np.diff(counts.indptr)
-    best = np.lexsort((-scores, owners(lengths)))[places(lengths) < settings.keywords_per_document]
+    # One integer sorts by document and then by falling score: non-negative floats order as their bits do.
+    order = np.argsort((owners(lengths) << 32) - scores.astype(np.float32).view(np.int32), kind="stable")
+    best = order[places(lengths) < settings.keywords_per_document]
     nominations = np.bincount(counts.indices[best[scores[best] > 0]], minlength=len(idf))
     words = most_frequent(nominations, settings.max_keywords)
     return Keywords(words, idf[words].astype(np.float32))

@@ -9,8 +9,14 @@ from gfnet.ragged import Ragged, owners
 
 def renumber(documents: Ragged, kept: np.ndarray) -> Ragged:
     """Replaces each term by its place in the sorted array `kept`, or by UNKNOWN."""
-    places = np.searchsorted(kept, documents.values)
-    found = (places < len(kept)) & (np.append(kept, 0)[places] == documents.values)
+    terms = documents.values
+    if terms.max(initial=0) < len(terms):  # a table no longer than the text is far quicker than a search
+        table = np.full(len(terms) + 1, UNKNOWN)  # its last entry serves UNKNOWN itself
+        within = kept[kept < len(terms)]
+        table[within] = np.arange(len(within))
+        return Ragged(table[terms], documents.offsets)
+    places = np.searchsorted(kept, terms)
+    found = (places < len(kept)) & (np.append(kept, 0)[places] == terms)
     return Ragged(np.where(found, places, UNKNOWN), documents.offsets)
 
 

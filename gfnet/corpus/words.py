@@ -2,14 +2,16 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import count, repeat
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, count
 
 import regex
 
 from gfnet.ragged import Ragged
 
 UNKNOWN = -1
+PIECES_REMEMBERED = 2**18
 
 # Saved models depend on this pattern. A character of an unspaced script is a word of its own.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -33,6 +35,16 @@ def segment(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
 
 
+def _number(texts: Sequence[str], number_of: Callable[[str], int]) -> Ragged:
+    """No word spans a space, so each distinct piece between spaces is segmented only once."""
+
+    @lru_cache(PIECES_REMEMBERED)
+    def numbers(piece: str) -> tuple[int, ...]:
+        return tuple(map(number_of, segment(piece)))
+
+    return Ragged.of([list(chain.from_iterable(map(numbers, text.split()))) for text in texts])
+
+
 class Vocabulary:
     """The words of the training documents, numbered in order of appearance."""
 
@@ -43,11 +55,11 @@ class Vocabulary:
     @classmethod
     def learn(cls, texts: Sequence[str]) -> tuple["Vocabulary", Ragged]:
         numbers: dict[str, int] = defaultdict(count().__next__)
-        documents = Ragged.of([list(map(numbers.__getitem__, segment(text))) for text in texts])
+        documents = _number(texts, numbers.__getitem__)
         return cls(numbers), documents
 
     def __len__(self) -> int:
         return len(self.words)
 
     def number(self, texts: Sequence[str]) -> Ragged:
-        return Ragged.of([list(map(self._numbers.get, segment(text), repeat(UNKNOWN))) for text in texts])
+        return _number(texts, lambda word: self._numbers.get(word, UNKNOWN))
