@@ -13,7 +13,7 @@ from gfnet.model.folder import load_model
 def main() -> None:
     parser = parser_for(__doc__, "mr", "ohsumed")
     parser.add_argument("--model", type=Path, required=True, help="a model folder with untuned encoders")
-    parser.add_argument("--words", type=int, default=6000, help="about this many words make a large case")
+    parser.add_argument("--words", type=int, default=4000, help="about this many words make a large case")
     arguments = parser.parse_args()
     model = load_model(arguments.model)
     peers = [SentenceTransformer(name) for name in model.config.encoders]

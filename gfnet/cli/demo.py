@@ -3,6 +3,8 @@
 import csv
 import io
 import shlex
+import shutil
+import sys
 import textwrap
 from argparse import Namespace
 
@@ -37,4 +39,5 @@ def run(arguments: Namespace) -> None:
         print(f"  {printable(textwrap.shorten(text, 96))}")
         print(f"    predicted {model.classes[chances.argmax()]} ({chances.max():.0%}), truly {label}")
     print(f"\n{file} shows the format for your own corpus. Next, try:\n")
-    print(" ", shlex.join(["gfnet", "predict", str(arguments.out), str(file)]))
+    program = ["gfnet"] if shutil.which("gfnet") else [sys.executable, "-m", "gfnet"]
+    print(" ", shlex.join([*program, "predict", str(arguments.out), str(file)]))
