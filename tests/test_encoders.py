@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel
 
+from gfnet.corpus.sentences import sentence_starts
 from gfnet.encoders import encoder as encoder_module
 from gfnet.encoders import packing
 from gfnet.encoders.encoder import Encoder
@@ -36,7 +37,7 @@ def test_vectors_and_gradients_match_the_stock_padded_model(tiny_encoder, archit
     expected = (states * batch.attention_mask[..., None]).sum(1) / batch.attention_mask.sum(1, keepdim=True)
     actual = encoder(encoder.windows(TEXTS))
     torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(encoder.encode(encoder.windows(TEXTS)), expected)
+    torch.testing.assert_close(EncoderStack([encoder]).encode(TEXTS).vectors, expected)
 
     upstream = torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
     actual.backward(upstream)
@@ -48,7 +49,7 @@ def test_vectors_and_gradients_match_the_stock_padded_model(tiny_encoder, archit
 @pytest.mark.parametrize("architecture", [*packing.PACKABLE, *PADDED])
 def test_empty_and_overlong_texts(tiny_encoder, architecture):
     encoder = Encoder(tiny_encoder(architecture), 64, "fp32")
-    vectors = encoder.encode(encoder.windows(["", "goal " * 300, "goal " * 299 + "soup"]))
+    vectors = EncoderStack([encoder]).encode(["", "goal " * 300, "goal " * 299 + "soup"]).vectors
     assert vectors.isfinite().all()
     assert not torch.allclose(vectors[1], vectors[2])
 
@@ -71,15 +72,32 @@ def test_an_excerpt_can_reach_either_end(bert):
     assert ("soup" in last, "goal" in last, "orbit" in last) == (True, False, True)
 
 
+def test_a_sentences_vector_is_the_mean_of_its_tokens_in_context(bert):
+    text = "not good! the soup of today?\n\nxyz"
+    states = bert._states(bert.windows([text]).tokens)
+    expected = torch.stack([part.mean(0) for part in states.split([1 + 3, 5, 3 + 1])])
+    sentences = EncoderStack([bert]).encode(["goal", text, "", text]).sentences
+    assert sentences.lengths.tolist() == [1, 3, 1, 3]
+    torch.testing.assert_close(torch.from_numpy(sentences[3]), expected)
+
+
+@given(st.lists(st.text("ab .!\n。好😀\u200b", max_size=900), min_size=1, max_size=4))
+def test_sentences_share_out_a_documents_tokens(bert, texts):
+    windows = bert.windows(texts)
+    assert windows.sentences.lengths.tolist() == [len(sentence_starts(text)) for text in texts]
+    assert [windows.sentences[row].sum() for row in range(len(texts))] == windows.sizes.tolist()
+    assert windows.sentences.values.min() >= 0
+
+
 def test_a_special_token_in_a_text_stays_text(bert):
     assert bert.windows(["goal [SEP] goal"]).tokens.values.tolist().count(bert.tokenizer.sep_token_id) == 1
 
 
 def test_small_calls_give_the_same_vectors(bert, monkeypatch):
-    windows = bert.windows([*TEXTS, "goal soup " * 50])
-    expected = bert(windows)
+    texts = [*TEXTS, "goal soup " * 50]
+    expected = bert(bert.windows(texts))
     monkeypatch.setitem(encoder_module.TOKENS_PER_CALL, "cpu", 10)
-    torch.testing.assert_close(bert.encode(windows), expected)
+    torch.testing.assert_close(EncoderStack([bert]).encode(texts).vectors, expected)
 
 
 def test_bf16_is_close_to_fp32(bert, tiny_encoder):
@@ -99,14 +117,14 @@ def test_the_flash_call_fits_torchs_operator():
 
 def test_the_cache_goes_by_content(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("GFNET_CACHE", str(tmp_path / "cache"))
-    encoded, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, windows: encoded.append(len(windows)) or encode(self, windows))
+    encoded, encode = [], Encoder.sentence_sums
+    monkeypatch.setattr(Encoder, "sentence_sums", lambda self, x: encoded.append(len(x)) or encode(self, x))
 
     def newly_encoded(texts, seed, window=512):
         shutil.copytree(tiny_encoder("bert", seed), tmp_path / "encoder", dirs_exist_ok=True)
         stack = EncoderStack([Encoder(str(tmp_path / "encoder"), window, "fp32")])
         encoded.clear()
-        torch.testing.assert_close(stack.encode(texts, cached=True), stack(stack.tokenize(texts)))
+        torch.testing.assert_close(stack.encode(texts, cached=True).vectors, stack(stack.tokenize(texts)))
         return sum(encoded)
 
     assert newly_encoded(TEXTS + TEXTS, seed=0) == len(TEXTS)

@@ -1,4 +1,4 @@
-"""Keeps frozen encoders' vectors on disk, keyed by what they were computed from."""
+"""Keeps frozen encoders' sentence sums on disk, keyed by what they were computed from."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import xxhash
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.windows import Windows
 from gfnet.errors import GfnetError
+from gfnet.ragged import Ragged
 
 
 def cache_folder() -> Path:
@@ -32,11 +33,11 @@ def fingerprint(encoder: Encoder) -> str:
 
 
 def content_keys(windows: Windows) -> list[bytes]:
-    """A hash of each document's tokens. They reflect the text, the tokenizer and the window alike."""
-    documents = windows.tokens.offsets[windows.documents.offsets]
+    """A hash of each document's tokens and sentences. They reflect the text, the tokenizer and the window alike."""
+    tokens = Ragged(windows.tokens.values, windows.tokens.offsets[windows.documents.offsets])
     return [
-        xxhash.xxh3_128_digest(windows.tokens.values[start:end].data, seed=count)
-        for start, end, count in zip(documents[:-1], documents[1:], windows.documents.lengths.tolist(), strict=True)
+        xxhash.xxh3_128_digest(tokens[row].tobytes() + windows.sentences[row].tobytes(), seed=count)
+        for row, count in enumerate(windows.documents.lengths.tolist())
     ]
 
 
@@ -46,20 +47,20 @@ class VectorCache:
     def __init__(self, encoder: Encoder) -> None:
         self.path = cache_folder() / f"{fingerprint(encoder)}.sqlite"
 
-    def fill(self, keys: list[bytes], vectors: np.ndarray) -> np.ndarray:
-        """Copies the stored vectors into their rows, and returns the rows that have none."""
+    def fill(self, keys: list[bytes], vectors: Ragged) -> np.ndarray:
+        """Copies each document's stored vectors into its row, and returns the rows that have none."""
         missing = []
         with self._open() as database:
             for row, key in enumerate(keys):
                 if found := database.execute("SELECT vector FROM vectors WHERE key = ?", (key,)).fetchone():
-                    vectors[row] = np.frombuffer(found[0], np.float32)
+                    vectors[row].ravel()[:] = np.frombuffer(found[0], np.float32)
                 else:
                     missing.append(row)
         return np.array(missing, np.int64)
 
-    def store(self, keys: list[bytes], vectors: np.ndarray) -> None:
+    def store(self, keys: list[bytes], vectors: Ragged) -> None:
         with self._open() as database:
-            rows = zip(keys, (vector.tobytes() for vector in vectors), strict=True)
+            rows = ((key, vectors[row].tobytes()) for row, key in enumerate(keys))
             database.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)
 
     @contextmanager

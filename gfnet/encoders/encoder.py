@@ -13,7 +13,7 @@ from gfnet.encoders import packing
 from gfnet.encoders.windows import Windower, Windows
 from gfnet.errors import GfnetError
 from gfnet.hardware import uses_bf16
-from gfnet.ragged import Ragged
+from gfnet.ragged import Ragged, owners
 
 # A CPU is fastest while a layer's activations stay in its cache; a GPU needs far more to be busy.
 TOKENS_PER_CALL = {"cpu": 1024, "cuda": 32768}
@@ -72,17 +72,22 @@ class Encoder(nn.Module):
         """Vectors [documents, width] from exactly one call of the model, as ZeRO-3 needs."""
         order = np.argsort(-windows.tokens.lengths, kind="stable")
         with self._autocast():
-            sums = self._sums(windows.tokens.take(order))
-        return _mean(sums[np.argsort(order)], windows)
+            tokens = windows.tokens.take(order)
+            sums = sum_runs(self._states(tokens), tokens.lengths)
+        sizes = torch.tensor(windows.sizes, device=self.device)
+        return sum_runs(sums[np.argsort(order)], windows.documents.lengths) / sizes[:, None]
 
     @torch.no_grad()
-    def encode(self, windows: Windows) -> Tensor:
-        """Vectors [documents, width] in bounded memory, from windows sorted by length."""
-        sums = torch.empty(len(windows.tokens), self.width, device=self.device)
+    def sentence_sums(self, windows: Windows) -> Tensor:
+        """Token states added up to [sentences, width], in bounded memory, from windows sorted by length."""
+        sums = torch.zeros(len(windows.sentences.values), self.width, device=self.device)
+        sentence_of = Ragged(owners(windows.sentences.values), windows.tokens.offsets)
         with self._autocast():  # around the loop, so that the weights are cast once
             for rows in self._calls(windows.tokens.lengths):
-                sums[rows] = self._sums(windows.tokens.take(rows))
-        return _mean(sums, windows)
+                sentences, lengths = torch.from_numpy(sentence_of.take(rows).values).unique_consecutive(False, True)
+                parts = sum_runs(self._states(windows.tokens.take(rows)), lengths.numpy())
+                sums.index_put_((sentences.to(self.device),), parts, accumulate=True)
+        return sums
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
@@ -98,16 +103,11 @@ class Encoder(nn.Module):
             yield order[:count]
             order = order[count:]
 
-    def _sums(self, sequences: Ragged) -> Tensor:
+    def _states(self, sequences: Ragged) -> Tensor:
         body = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
         run = packing.run_packed if self.packed else packing.run_padded
-        return _sum_rows(run(body, sequences, self.device).float(), sequences)
+        return run(body, sequences, self.device).float()
 
 
-def _sum_rows(values: Tensor, rows: Ragged) -> Tensor:
-    return torch.segment_reduce(values, "sum", lengths=torch.tensor(rows.lengths, device=values.device), unsafe=True)
-
-
-def _mean(window_sums: Tensor, windows: Windows) -> Tensor:
-    sizes = torch.tensor(windows.sizes, device=window_sums.device)
-    return _sum_rows(window_sums, windows.documents) / sizes[:, None]
+def sum_runs(values: Tensor, lengths: np.ndarray) -> Tensor:
+    return torch.segment_reduce(values, "sum", lengths=torch.tensor(lengths, device=values.device), unsafe=True)

@@ -1,7 +1,7 @@
 """Several encoders side by side."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,8 +12,16 @@ from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import TOKENS_PER_CALL, Encoder
 from gfnet.encoders.windows import Windows
 from gfnet.progress import progress
+from gfnet.ragged import Ragged
 
 CALLS_PER_BLOCK = 32  # a block is cached as soon as it is done, so an interrupted pass resumes
+
+
+class Encoded(NamedTuple):
+    """Mean token states, with the encoders side by side."""
+
+    vectors: Tensor  # [documents, sum of widths]
+    sentences: Ragged  # each document's [sentences, sum of widths]
 
 
 class EncoderStack(nn.Module):
@@ -40,32 +48,37 @@ class EncoderStack(nn.Module):
         """Vectors [documents, sum of widths], with gradient."""
         return torch.cat([encoder(windows) for encoder, windows in zip(self.members, tokens, strict=True)], dim=1)
 
-    def encode(self, texts: Sequence[str], *, cached: bool = False, what: str = "texts") -> Tensor:
-        """Vectors [documents, sum of widths] on the CPU. Equal texts are encoded once."""
+    def encode(self, texts: Sequence[str], *, cached: bool = False, what: str = "texts") -> Encoded:
+        """On the CPU, from one pass of each encoder. Equal texts are encoded once."""
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        vectors = [
-            _encode(encoder, windows, cached, f"encoder {number + 1}/{len(self.members)} on {what}")
-            for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True))
-        ]
-        joined = np.hstack([np.empty((len(distinct), 0), np.float32), *vectors])
-        return torch.from_numpy(joined[[distinct[text] for text in texts]])
+        vectors = [np.empty((len(distinct), 0), np.float32)]
+        sentences, offsets = [], np.arange(len(distinct) + 1)
+        for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True), 1):
+            sums = _sentence_sums(encoder, windows, cached, f"encoder {number}/{len(self.members)} on {what}")
+            offsets = windows.sentences.offsets
+            vectors.append(np.add.reduceat(sums, offsets[:-1]) / windows.sizes[:, None].astype(np.float32))
+            sentences.append(np.divide(sums, np.maximum(windows.sentences.values, 1)[:, None], out=sums))
+        rows = np.array([distinct[text] for text in texts], np.int64)
+        joined = Ragged(np.hstack(sentences or vectors), offsets)
+        return Encoded(torch.from_numpy(np.hstack(vectors)[rows]), joined.take(rows))
 
 
-def _encode(encoder: Encoder, windows: Windows, cached: bool, description: str) -> np.ndarray:
-    vectors = np.empty((len(windows), encoder.width), np.float32)
+def _sentence_sums(encoder: Encoder, windows: Windows, cached: bool, description: str) -> np.ndarray:
+    numbers = Ragged(np.arange(len(windows.sentences.values)), windows.sentences.offsets)
+    sums = Ragged(np.empty((len(numbers.values), encoder.width), np.float32), numbers.offsets)
     cache = VectorCache(encoder) if cached else None
     keys = content_keys(windows) if cache else []
-    rows = cache.fill(keys, vectors) if cache else np.arange(len(windows))
+    rows = cache.fill(keys, sums) if cache else np.arange(len(windows))
     if not len(rows):
-        return vectors
+        return sums.values
 
     sizes = windows.sizes
     rows = rows[np.argsort(-sizes[rows], kind="stable")]
     block_of = np.cumsum(sizes[rows]) // (CALLS_PER_BLOCK * TOKENS_PER_CALL[encoder.device.type])
     with progress(description, int(sizes[rows].sum()), "token") as bar:
         for block in np.split(rows, np.flatnonzero(np.diff(block_of)) + 1):
-            vectors[block] = encoder.encode(windows.take(block)).cpu().numpy()
+            sums.values[numbers.take(block).values] = encoder.sentence_sums(windows.take(block)).cpu().numpy()
             if cache:
-                cache.store([keys[row] for row in block], vectors[block])
+                cache.store([keys[row] for row in block], sums.take(block))
             bar.update(int(sizes[block].sum()))
-    return vectors
+    return sums.values

@@ -1,11 +1,14 @@
 """Cuts texts into the windows of tokens that an encoder can read."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from gfnet.corpus.sentences import sentence_starts
 from gfnet.errors import GfnetError
 from gfnet.ragged import Ragged, offsets_of, owners, places
 
@@ -18,10 +21,15 @@ class Windows:
 
     tokens: Ragged
     documents: Ragged  # each document's rows of `tokens`
+    sentences: Ragged  # the tokens in each of a document's sentences, which add up to its size
 
     @classmethod
-    def grouped(cls, tokens: Ragged, counts: np.ndarray) -> "Windows":
-        return cls(tokens, Ragged(np.arange(len(tokens)), offsets_of(counts)))
+    def grouped(cls, tokens: Ragged, counts: np.ndarray, sentences: Ragged | None = None) -> "Windows":
+        """Without `sentences`, each document is one."""
+        offsets = offsets_of(counts)
+        if sentences is None:
+            sentences = Ragged(np.diff(tokens.offsets[offsets]), np.arange(len(offsets)))
+        return cls(tokens, Ragged(np.arange(len(tokens)), offsets), sentences)
 
     def __len__(self) -> int:
         return len(self.documents)
@@ -33,7 +41,7 @@ class Windows:
 
     def take(self, rows: np.ndarray) -> "Windows":
         chosen = self.documents.take(rows)
-        return Windows.grouped(self.tokens.take(chosen.values), chosen.lengths)
+        return Windows.grouped(self.tokens.take(chosen.values), chosen.lengths, self.sentences.take(rows))
 
     def excerpt(self, most: int, where: np.ndarray) -> "Windows":
         """At most `most` adjacent windows of each document, placed by its `where` in [0, 1)."""
@@ -57,7 +65,8 @@ class Windower:
             raise GfnetError(f"a window of {window} tokens leaves no room for text")
 
     def __call__(self, texts: Sequence[str]) -> Windows:
-        body = Ragged.join(self._tokenize(texts[i : i + TEXTS_PER_CALL]) for i in range(0, len(texts), TEXTS_PER_CALL))
+        calls = [self._tokenize(texts[i : i + TEXTS_PER_CALL]) for i in range(0, len(texts), TEXTS_PER_CALL)]
+        body, openings = (Ragged.join(call[part] for call in calls) for part in range(2))
         counts = np.maximum(1, -(-body.lengths // self.room))
         document = owners(counts)
         starts = body.offsets[document] + body.lengths[document] * places(counts) // counts[document]
@@ -65,19 +74,38 @@ class Windower:
 
         offsets = offsets_of(lengths + len(self.prefix) + len(self.suffix))
         framed = np.empty(offsets[-1], np.int32)
-        framed[np.repeat(offsets[:-1] + len(self.prefix), lengths) + places(lengths)] = body.values
+        moved = np.repeat(offsets[:-1] + len(self.prefix), lengths) + places(lengths)
+        framed[moved] = body.values
         framed[offsets[:-1, None] + np.arange(len(self.prefix))] = self.prefix
         framed[offsets[1:, None] + np.arange(-len(self.suffix), 0)] = self.suffix
-        return Windows.grouped(Ragged(framed, offsets), counts)
 
-    def _tokenize(self, texts: Sequence[str]) -> Ragged:
-        rows = self.tokenizer(
+        # A special token counts towards the sentence before it, or else towards the first.
+        first = offsets[offsets_of(counts)[:-1]][owners(openings.lengths)]
+        later = places(openings.lengths) > 0
+        first[later] = moved[(body.offsets[owners(openings.lengths)] + openings.values)[later]]
+        sentences = Ragged(np.diff(first, append=len(framed)), openings.offsets)
+        return Windows.grouped(Ragged(framed, offsets), counts, sentences)
+
+    def _tokenize(self, texts: Sequence[str]) -> tuple[Ragged, Ragged]:
+        """Each text's tokens, and the place among them where each of its sentences opens."""
+        batch = self.tokenizer(
             list(texts),
             add_special_tokens=False,
             return_attention_mask=False,
             return_token_type_ids=False,
             verbose=False,
-        )["input_ids"]
+        )
+        rows = batch["input_ids"]
         if not self.prefix and not self.suffix:  # an empty text would leave nothing to pool
             rows = [row or [self.tokenizer.eos_token_id or 0] for row in rows]
-        return Ragged.of(rows)
+        encodings = batch.encodings or [None] * len(rows)
+        return Ragged.of(rows), Ragged.of(list(map(_openings, texts, rows, encodings)))
+
+
+def _openings(text: str, tokens: list[int], encoding: Any) -> list[int]:
+    """A tokenizer written in Python gives no `encoding`, and its tokens count as equally long."""
+    _, *starts = sentence_starts(text)
+    if encoding is None or not starts:
+        return [0, *(start * len(tokens) // len(text) for start in starts)]
+    spans = encoding.offsets
+    return [0, *(min(bisect_right(spans, start, key=itemgetter(1)), len(tokens) - 1) for start in starts)]

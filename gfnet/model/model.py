@@ -69,5 +69,5 @@ class Model:
         for first in range(0, len(texts), TEXTS_PER_BLOCK):
             block = texts[first : first + TEXTS_PER_BLOCK]
             what = f"texts {first + 1:,}-{first + len(block):,} of {len(texts):,}"
-            vectors = self.encoders.encode(block, cached=cached, what=what).to(self.device)
+            vectors = self.encoders.encode(block, cached=cached, what=what).vectors.to(self.device)
             yield from run_views(views, Documents(self.vocabulary.number(block), vectors))

@@ -32,5 +32,5 @@ class Ranks:
         """Every rank encodes its share of the texts and gets all the vectors."""
         share = slice(self.rank, None, self.size)
         vectors = torch.zeros(len(texts), sum(encoders.widths), device=self.device)
-        vectors[share] = encoders.encode(texts[share], cached=cached, what=what).to(self.device)
+        vectors[share] = encoders.encode(texts[share], cached=cached, what=what).vectors.to(self.device)
         return self.sum(vectors)
