@@ -1,108 +1,113 @@
-"""A graph with the work plan that the kernels share."""
+"""A checked graph that remembers its work plans."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-CHUNK_EDGES = 256
+from gfnet_kernels.plan import Rows, plan_rows
+from gfnet_kernels.tracing import opaque, unknown_size
+
 INDEX_LIMIT = 2**31 - 2**16  # int32, with room for a block to run past the last edge
 
 
-def _offsets(counts: Tensor) -> Tensor:
-    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+@opaque(lambda edge_index, *_: [edge_index.new_empty(edge_index.size(1), dtype=torch.int32) for _ in "st"], syncs=True)
+def _checked_ends(edge_index: Tensor, num_sources: int, num_targets: int) -> list[Tensor]:
+    sizes = num_sources, num_targets
+    if min(sizes) < 0 or max(*sizes, edge_index.size(1)) > INDEX_LIMIT:
+        raise ValueError(f"the numbers of nodes and edges must be from 0 to {INDEX_LIMIT:,}")
+    if edge_index.numel():
+        extremes = torch.stack([extreme for nodes in edge_index for extreme in nodes.aminmax()]).view(2, 2).tolist()
+        for name, (least, most), size in zip(("source", "target"), extremes, sizes, strict=True):
+            if least < 0 or most >= size:
+                raise IndexError(f"edge_index has a {name} outside [0, {size})")
+    return [nodes.to(torch.int32, copy=True, memory_format=torch.contiguous_format) for nodes in edge_index]
 
 
-@dataclass(frozen=True)
-class Chunks:
-    """Rows cut into pieces of bounded length, so that a hub does not hold up a GPU.
-
-    A whole row writes its result to the slot of its own number. The pieces of a hub write to spare
-    slots after the last row, which are then merged in order. That takes no atomics.
-    """
-
-    table: Tensor  # int32 [chunks, 4]: row, slot, first edge, end edge
-    hubs: Tensor  # int32 [hubs, 3]: row, first slot, end slot
-    slots: int
+def _looped_shapes(sources: Tensor, targets: Tensor, loops: int) -> list[Tensor]:
+    kept = unknown_size()
+    return [sources.new_empty(kept + loops), targets.new_empty(kept + loops), sources.new_empty(kept)]
 
 
-@dataclass(frozen=True)
-class Rows:
-    """The edges grouped by one of their ends, in int32."""
-
-    offsets: Tensor  # [rows + 1]
-    neighbours: Tensor  # [E] the other end
-    edges: Tensor  # [E] the edge's number in the graph
-
-    @classmethod
-    def group(cls, own: Tensor, other: Tensor, count: int) -> Self:
-        order = own.argsort(stable=True)
-        return cls(_offsets(own.bincount(minlength=count)).int(), other[order].int(), order.int())
-
-    @cached_property
-    def chunks(self) -> Chunks:
-        offsets = self.offsets.long()
-        count = len(offsets) - 1
-        pieces = ((offsets.diff() + CHUNK_EDGES - 1) // CHUNK_EDGES).clamp(min=1)
-        row = torch.repeat_interleave(pieces)
-        piece = torch.arange(len(row), device=row.device) - _offsets(pieces)[row]
-        first = offsets[row] + piece * CHUNK_EDGES
-        end = torch.minimum(first + CHUNK_EDGES, offsets[row + 1])
-
-        split = pieces > 1
-        spare = count + _offsets(pieces * split)
-        slot = torch.where(split[row], spare[row] + piece, row)
-        hubs = split.nonzero().squeeze(1)
-        longest_first = (end - first).argsort(descending=True, stable=True)
-        return Chunks(
-            table=torch.stack([row, slot, first, end], dim=1)[longest_first].int(),
-            hubs=torch.stack([hubs, spare[hubs], spare[hubs + 1]], dim=1).int(),
-            slots=int(spare[-1]),
-        )
+@opaque(_looped_shapes, syncs=True)
+def _looped_ends(sources: Tensor, targets: Tensor, loops: int) -> list[Tensor]:
+    kept = (sources != targets).nonzero().squeeze(1)
+    nodes = torch.arange(loops, dtype=torch.int32, device=sources.device)
+    return [*(torch.cat([ends.index_select(0, kept), nodes]) for ends in (sources, targets)), kept.int()]
 
 
-@dataclass(frozen=True, eq=False)
 class Graph:
     """Directed edges from `num_sources` nodes to `num_targets` nodes.
 
-    Build it once with `from_edge_index` and pass it to every layer: each plan is made on first use.
+    Build it once with `from_edge_index` or `from_adjacency`, which check it, and pass it to every
+    layer: each plan is made on first use.
     """
 
-    sources: Tensor  # int32 [E]
-    targets: Tensor  # int32 [E]
-    num_sources: int
-    num_targets: int
+    def __init__(self, sources: Tensor, targets: Tensor, num_sources: int, num_targets: int) -> None:
+        self.sources, self.targets = sources, targets  # int32 [E]
+        self.num_sources, self.num_targets = num_sources, num_targets
+        self._plans: dict[str, Any] = {}
 
     @classmethod
     def from_edge_index(cls, edge_index: Tensor, num_nodes: int | tuple[int, int]) -> Self:
         """`edge_index` is [2, E], sources first. `num_nodes` is (sources, targets) if bipartite."""
-        sizes = num_nodes if isinstance(num_nodes, tuple) else (num_nodes, num_nodes)
+        num_sources, num_targets = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
         if edge_index.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"edge_index must be int32 or int64, not {edge_index.dtype}")
-        if edge_index.dim() != 2 or len(edge_index) != 2:
+        if edge_index.dim() != 2 or edge_index.size(0) != 2:
             raise ValueError(f"edge_index must have shape [2, E], not {list(edge_index.shape)}")
-        if min(sizes) < 0 or max(*sizes, edge_index.size(1)) > INDEX_LIMIT:
-            raise ValueError(f"the numbers of nodes and edges must be from 0 to {INDEX_LIMIT:,}")
-        for name, nodes, size in zip(("source", "target"), edge_index, sizes, strict=True):
-            if len(nodes) and ((nodes < 0) | (nodes >= size)).any():
-                raise IndexError(f"edge_index has a {name} outside [0, {size})")
-        sources, targets = edge_index.to(torch.int32, copy=True, memory_format=torch.contiguous_format)
-        return cls(sources, targets, *sizes)
+        sources, targets = _checked_ends(edge_index, num_sources, num_targets)
+        return cls(sources, targets, num_sources, num_targets)
+
+    @classmethod
+    def from_adjacency(cls, adjacency: Any) -> Self:
+        """A sparse torch tensor or a `torch_sparse.SparseTensor` of [targets, sources], as in PyG.
+
+        Every stored entry is an edge, whatever its value.
+        """
+        return cls.from_edge_index(*adjacency_edges(adjacency))
 
     @property
     def num_edges(self) -> int:
-        return len(self.sources)
+        return self.sources.size(0)
 
     @property
     def device(self) -> torch.device:
         return self.sources.device
 
-    @cached_property
-    def by_target(self) -> Rows:
-        return Rows.group(self.targets, self.sources, self.num_targets)
+    @property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.sources, self.targets]).long()
 
-    @cached_property
-    def by_source(self) -> Rows:
-        return Rows.group(self.sources, self.targets, self.num_sources)
+    def to(self, device: torch.device | str) -> "Graph":
+        return Graph(self.sources.to(device), self.targets.to(device), self.num_sources, self.num_targets)
+
+    def by_target(self, chunked: bool) -> Rows:
+        return self._rows(f"target {chunked}", self.targets, self.sources, self.num_targets, chunked)
+
+    def by_source(self, chunked: bool) -> Rows:
+        return self._rows(f"source {chunked}", self.sources, self.targets, self.num_sources, chunked)
+
+    def with_self_loops(self) -> tuple["Graph", Tensor]:
+        """The edges that are no loops and then one loop a node, and the numbers of the former."""
+        if "looped" not in self._plans:
+            sources, targets, kept = _looped_ends(self.sources, self.targets, min(self.num_sources, self.num_targets))
+            self._plans["looped"] = Graph(sources, targets, self.num_sources, self.num_targets), kept
+        return self._plans["looped"]
+
+    def _rows(self, key: str, own: Tensor, other: Tensor, count: int, chunked: bool) -> Rows:
+        if key not in self._plans:
+            self._plans[key] = plan_rows(own, other, count, chunked)
+        return Rows(*self._plans[key])
+
+
+def adjacency_edges(adjacency: Any) -> tuple[Tensor, tuple[int, int]]:
+    """The `edge_index` of a sparse [targets, sources] matrix, and the numbers of sources and targets."""
+    if isinstance(adjacency, Tensor) and adjacency.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
+        if adjacency.sparse_dim() != 2 or adjacency.dim() - adjacency.dense_dim() != 2:
+            raise ValueError(f"an adjacency matrix must have two sparse dimensions, not shape {list(adjacency.shape)}")
+        return adjacency.to_sparse_coo().coalesce().indices().flip(0), (adjacency.size(1), adjacency.size(0))
+    if hasattr(adjacency, "sparse_sizes"):  # torch_sparse is an extra, and is never imported here
+        targets, sources, _ = adjacency.coo()
+        return torch.stack([sources, targets]), adjacency.sparse_sizes()[::-1]
+    raise TypeError(f"expected an edge_index, a sparse matrix or a Graph, not {type(adjacency).__name__}")

@@ -1,4 +1,4 @@
-"""Compiles for real GPUs whatever the launchers would launch. That needs no GPU.
+"""Compiles for real GPUs every entry of the tuning table, as the launchers would launch it. That needs no GPU.
 
 The test runs this file as a script, because a process that interprets Triton cannot compile it.
 """
@@ -13,14 +13,14 @@ import tempfile
 import pytest
 import torch
 
+from gfnet_kernels import Graph, graph_attention, launching
+from gfnet_kernels.parity import results
+from gfnet_kernels.samples import SAMPLES
+
 triton = pytest.importorskip("triton")
 
-CASES = [  # heads, width, dtype, with bias and dropout
-    (8, 32, torch.float32, True),
-    (8, 64, torch.float32, True),
-    (8, 16, torch.bfloat16, False),
-    (3, 5, torch.float16, True),
-]
+ARCHITECTURES = (80, 90)
+SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}  # the sm_80 build is held to the consumer cards of its family
 TYPES = {
     torch.float32: "*fp32",
     torch.float16: "*fp16",
@@ -32,53 +32,100 @@ TYPES = {
 }
 
 
-def compile_launch(kernel, work, columns, *arguments, **constants):
+def compile_launch(kernel, grid, *arguments, **constants):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    given = dict(zip(kernel.arg_names, (work, *arguments), strict=False))
-    fixed = {name: constants.get(name) for name in kernel.arg_names if given.get(name) is None}
+    given = dict(zip(kernel.arg_names, arguments, strict=False))
+    fixed = {name: constants.pop(name, None) for name in kernel.arg_names if given.get(name) is None}
     signature = {
         name: "constexpr" if name in fixed else TYPES[getattr(given[name], "dtype", type(given[name]))]
         for name in kernel.arg_names
     }
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind.startswith("*")}
-    binary = triton.compile(ASTSource(kernel, signature, fixed, aligned), target=GPUTarget("cuda", 90, 32))
+    source, target = ASTSource(kernel, signature, fixed, aligned), GPUTarget("cuda", int(sys.argv[1]), 32)
+    binary = triton.compile(source, target=target, options=constants | {"enable_fp_fusion": True})
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(binary.asm["cubin"])
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     facts = {
         "kernel": kernel.__name__,
+        "constants": fixed | constants,
+        "types": sorted(set(signature.values()) & {"*fp16", "*bf16"}),
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared": binary.metadata.shared,
         "atomics": bool(re.search(r"\b(atom|red)\.", binary.asm["ptx"])),
+        "tensor_cores": "mma" in binary.asm["ptx"],
     }
-    print(json.dumps(facts))
+    print(json.dumps(facts), flush=True)
 
 
-def compile_all():
-    from gfnet_kernels import Graph, graph_attention
-    from gfnet_kernels.gat import cuda
+def compile_all(pattern=""):
+    from gfnet_kernels.swiglu_gru import cuda
 
-    cuda.launch = compile_launch
-    graph = Graph.from_edge_index(torch.tensor([[0], [0]]), 1)
-    for heads, width, dtype, extras in CASES:
-        values = torch.zeros(1, heads, width, dtype=dtype, requires_grad=True)
-        scores, bias = torch.zeros(1, heads), torch.zeros(1, requires_grad=True) if extras else None
-        output = graph_attention(values, scores, scores, graph, bias, dropout=0.1 * extras, implementation="triton")
-        output.sum().backward()
+    launching.launch, cuda.shared_memory = compile_launch, lambda device: SHARED_MEMORY[int(sys.argv[1])]
+    for key in launching.TABLE:
+        name, itemsize, size = key.split("/")
+        if name in SAMPLES and re.match(pattern, key):
+            dtype = {"2": torch.bfloat16, "4": torch.float32}[itemsize]
+            results(*SAMPLES[name](int(size), torch.device("cpu"), dtype, implementation="triton"))
+    if not pattern:
+        results(*SAMPLES["cell"](37, torch.device("cpu"), torch.float16, candidate="tanh", implementation="triton"))
+        for name, dtype in [("cell", torch.float32), ("scan", torch.float32), ("scan", torch.float16)]:
+            results(*SAMPLES[name](96, torch.device("cpu"), dtype, implementation="triton"))
+        for width, dtype in [(40, torch.float16), (512, torch.float32)]:
+            results(*SAMPLES["attend"](width, torch.device("cpu"), dtype, dropout=0.0, implementation="triton"))
 
 
-def test_kernels_compile_for_sm_90_without_spills_or_atomics():
-    environment = {**os.environ, "TRITON_INTERPRET": "0"}
-    output = subprocess.check_output([sys.executable, __file__], env=environment, text=True, timeout=600)
-    builds = [json.loads(line) for line in output.splitlines()]
-    kernels = {"attend", "merge_softmax", "attend_backward", "sum_edges", "merge_sums"}
-    assert {build["kernel"] for build in builds} == kernels
-    assert [b for b in builds if b["spilled"] or b["atomics"] or b["shared"] > 48 * 1024] == []
+@pytest.fixture(scope="module")
+def builds(tmp_path_factory):
+    folder, environment = tmp_path_factory.mktemp("builds"), {**os.environ, "TRITON_INTERPRET": "0"}
+    jobs = []
+    for architecture in map(str, ARCHITECTURES):
+        with (folder / architecture).open("w") as output:
+            jobs.append(subprocess.Popen([sys.executable, __file__, architecture], env=environment, stdout=output))
+    try:
+        assert [job.wait(timeout=800) for job in jobs] == [0] * len(jobs)
+    finally:
+        for job in jobs:
+            job.kill()
+    return {each: list(map(json.loads, (folder / str(each)).read_text().splitlines())) for each in ARCHITECTURES}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_entry_compiles_fits_and_has_no_atomics(builds, architecture):
+    for key, settings in launching.TABLE.items():
+        own = [build for build in builds[architecture] if build["kernel"] == key.split("/")[0]]
+        assert any(settings.items() <= build["constants"].items() for build in own), key
+    assert [
+        build for build in builds[architecture] if build["atomics"] or build["shared"] > SHARED_MEMORY[architecture]
+    ] == []
+
+
+def test_nothing_spills_on_sm_90(builds):
+    assert [build for build in builds[90] if build["spilled"]] == []
+
+
+def test_the_products_use_tensor_cores(builds):
+    assert {build["tensor_cores"] for build in builds[90] if build["kernel"].startswith(("cell", "scan"))} == {True}
+
+
+def test_another_graph_launches_the_same_kernels(monkeypatch):
+    launches = []
+
+    def record(kernel, grid, *arguments, **constants):
+        launches[-1].append((kernel, constants, [getattr(argument, "dtype", argument) for argument in arguments]))
+
+    monkeypatch.setattr(launching, "launch", record)
+    for nodes, edges in [(1, 1), (50, 20_000)]:
+        launches.append([])
+        values, scores = torch.zeros(nodes, 2, 4, requires_grad=True), torch.zeros(nodes, 2)
+        graph = Graph.from_edge_index(torch.randint(nodes, (2, edges)), nodes)
+        graph_attention(values, scores, scores, graph, implementation="triton").sum().backward()
+    assert launches[0] == launches[1] != []
 
 
 if __name__ == "__main__":
-    compile_all()
+    compile_all(*sys.argv[2:])

@@ -1,27 +1,18 @@
 """Parity of the tuned kernels with the fp64 reference: real kernels on a GPU, else the interpreter."""
 
-from importlib.util import find_spec
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet_kernels import Graph, choose_implementation, graph_attention
+from gfnet_kernels.dispatch import HAS_TRITON
 from gfnet_kernels.gat.problem import DRAW_BITS, draw
-from gfnet_kernels.graph import CHUNK_EDGES
+from gfnet_kernels.parity import TOLERANCE, error
+from gfnet_kernels.plan import CHUNK_EDGES, WHOLE
 
-TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 NAMES = ("output", "values", "source_scores", "target_scores", "bias")
-TRITON = pytest.param("triton", marks=pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton"))
-tuned = pytest.mark.parametrize("implementation", ["numba", TRITON])
-
-
-@pytest.fixture(autouse=True)
-def empty_tensors_hold_nan():
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    yield
-    torch.use_deterministic_algorithms(False)
+NUMBA = ("numba", "cpu")
 
 
 def random_edges(sources, targets, count, seed=0):
@@ -63,60 +54,45 @@ def run(implementation, edges, sizes, inputs, device="cpu", **options):
     return [output.detach(), *torch.autograd.grad(output, wanted, upstream)]
 
 
-def check_parity(implementation, edges, sizes, inputs, **options):
-    device = "cuda" if implementation == "triton" and torch.cuda.is_available() else "cpu"
+def check_parity(tuned, edges, sizes, inputs, **options):
+    implementation, device = tuned
     actual = run(implementation, edges, sizes, inputs, device, **options)
     expected = run("reference", edges, sizes, [x if x is None else x.double() for x in inputs], device, **options)
     for name, got, want in zip(NAMES, actual, expected, strict=False):
-        assert got.shape == want.shape, name
-        if not want.numel():
-            continue
-        limit = TOLERANCE[inputs[0].dtype] * (1 if name == "output" else 2)
-        errors = (got.double() - want).reshape(len(want), -1).square().mean(1)
-        rows = want.reshape(len(want), -1).square().mean(1)
-        # A softmax over one edge has a zero gradient, which leaves no scale to be relative to.
-        scale = rows.mean() if rows.mean() > 1e-12 else 1.0
-        assert errors.mean() <= limit**2 * scale, name
-        assert (errors <= (5 * limit) ** 2 * (rows + scale)).all(), name
+        assert error(got, want) <= TOLERANCE[inputs[0].dtype] * (1 if name == "output" else 2), name
 
 
-@tuned
 @pytest.mark.parametrize("dropout", [0.0, 0.4])
 @pytest.mark.parametrize("graph", GRAPHS)
-def test_graphs(implementation, graph, dropout):
-    check_parity(implementation, *GRAPHS[graph], make_inputs(*GRAPHS[graph], 8, 16), dropout=dropout)
+def test_graphs(tuned, graph, dropout):
+    check_parity(tuned, *GRAPHS[graph], make_inputs(*GRAPHS[graph], 8, 16), dropout=dropout)
 
 
-@tuned
-@pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 5), (8, 32), (8, 64), (5, 100), (20, 2)])
-def test_shapes(implementation, heads, width):
-    check_parity(implementation, *GRAPHS["square"], make_inputs(*GRAPHS["square"], heads, width), dropout=0.2)
+@pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 5), (8, 32), (8, 64), (5, 100), (20, 2), (2, 600)])
+def test_shapes(tuned, heads, width):
+    check_parity(tuned, *GRAPHS["square"], make_inputs(*GRAPHS["square"], heads, width), dropout=0.2)
 
 
-@tuned
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision(implementation, dtype):
+def test_half_precision(tuned, dtype):
     inputs = make_inputs(*GRAPHS["hubs"], 2, 8, dtype)
     inputs[0] = inputs[0] + 8  # a shared offset makes <dO, V> and <dO, O> nearly cancel
-    check_parity(implementation, *GRAPHS["hubs"], inputs)
+    check_parity(tuned, *GRAPHS["hubs"], inputs)
 
 
-@tuned
-def test_huge_scores_without_bias(implementation):
+def test_huge_scores_without_bias(tuned):
     values, source, target, _, upstream = make_inputs(*GRAPHS["hubs"], 2, 8)
     # Sixteenths, and a slope of a half, stay exact in fp32 beside 1e4.
     source = (source * 16).round() / 16
     inputs = [values, source, target.sign() * 1e4, None, upstream]
-    check_parity(implementation, *GRAPHS["hubs"], inputs, negative_slope=0.5)
+    check_parity(tuned, *GRAPHS["hubs"], inputs, negative_slope=0.5)
 
 
-@tuned
-def test_nan_is_not_hidden(implementation):
+def test_nan_is_not_hidden(tuned):
     edges, sizes = GRAPHS["duplicates"]
     inputs = make_inputs(edges, sizes, 2, 4)
     inputs[1][1] = torch.nan
-    device = "cuda" if implementation == "triton" and torch.cuda.is_available() else "cpu"
-    output = run(implementation, edges, sizes, inputs, device)[0]
+    output = run(tuned.implementation, edges, sizes, inputs, tuned.device)[0]
     assert output[1].isnan().all()
     assert output[0].isfinite().all()
 
@@ -124,13 +100,55 @@ def test_nan_is_not_hidden(implementation):
 @given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 200), st.integers(0, 99), st.sampled_from([0, 0.3]))
 def test_numba_on_any_graph(sources, targets, count, seed, dropout):
     edges = random_edges(sources, targets, count, seed)
-    check_parity("numba", edges, (sources, targets), make_inputs(edges, (sources, targets), 3, 7), dropout=dropout)
+    check_parity(NUMBA, edges, (sources, targets), make_inputs(edges, (sources, targets), 3, 7), dropout=dropout)
+
+
+def test_results_repeat_bit_for_bit(tuned):
+    case = *GRAPHS["hubs"], make_inputs(*GRAPHS["hubs"], 2, 8)
+    assert all(map(torch.equal, *(run(tuned.implementation, *case, tuned.device, dropout=0.3) for _ in range(2))))
+
+
+def test_the_returned_weights_are_the_ones_applied(tuned):
+    edges, sizes = GRAPHS["square"]
+    values, source, target, bias, _ = (x.to(tuned.device) for x in make_inputs(edges, sizes, 2, 8))
+    graph, options = Graph.from_edge_index(edges, sizes).to(tuned.device), {"implementation": tuned.implementation}
+    output, weights = graph_attention(values, source, target, graph, bias, dropout=0.4, return_weights=True, **options)
+    expected = torch.zeros_like(output).index_add(0, graph.targets, weights[..., None] * values[graph.sources])
+    assert error(output, expected) <= TOLERANCE[torch.float32]
+
+
+def test_against_torch_scatter_and_torch_sparse(tuned):
+    """They need a compiler, so this runs only where the `sparse` extra is installed."""
+    pytest.importorskip("torch_sparse")
+    from benchmarks.kernels.attention_peers import scatter_sparse
+    from benchmarks.kernels.graphs import Edges
+
+    edges, sizes = random_edges(12, 12, 900), (12, 12)
+    edges = edges[:, (edges[1] * 12 + edges[0]).argsort()]
+    inputs = make_inputs(edges, sizes, 3, 5)
+    *leaves, upstream = (x.double().to(tuned.device).requires_grad_() for x in inputs)
+    output = scatter_sparse(Edges(edges.to(tuned.device), sizes))(*leaves)
+    expected = [output, *torch.autograd.grad(output, leaves, upstream)]
+    actual = run(tuned.implementation, edges, sizes, inputs, tuned.device)
+    assert max(map(error, actual, expected)) <= TOLERANCE[torch.float32]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_offsets_past_32_bits():
+    nodes, edges = 2**31 // 768 + 9, torch.tensor([[-1, -2], [-1, -1]], device="cuda")
+    values = torch.zeros(nodes, 8, 96, device="cuda", dtype=torch.bfloat16)
+    values[-1] = 2
+    scores, graph = torch.zeros(nodes, 8, device="cuda"), Graph.from_edge_index(edges + nodes, nodes)
+    output = graph_attention(values.requires_grad_(), scores, scores, graph)
+    output[-1].sum().backward()
+    assert (output[-1] == 1).all()
+    assert (values.grad[-2:] == 0.5).all()
 
 
 def test_threads_do_not_change_a_bit(monkeypatch):
     edges, sizes = random_edges(300, 200, 50_000), (300, 200)
     inputs = make_inputs(edges, sizes, 2, 8)
-    check_parity("numba", edges, sizes, inputs, dropout=0.1)
+    check_parity(NUMBA, edges, sizes, inputs, dropout=0.1)
     results = []
     for threads in (1, 5):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
@@ -158,14 +176,15 @@ def test_dropout_draws_are_uniform_and_uncorrelated():
 @given(st.lists(st.integers(0, 3 * CHUNK_EDGES), min_size=1, max_size=6))
 def test_chunks_cover_each_edge_once(degrees):
     targets = torch.repeat_interleave(torch.tensor(degrees))
-    rows = Graph.from_edge_index(torch.stack([targets, targets]), len(degrees)).by_target
-    table = sorted(rows.chunks.table.tolist())
+    rows = Graph.from_edge_index(torch.stack([targets, targets]), len(degrees)).by_target(chunked=True)
+    table = sorted(rows.chunks.tolist())
     assert [(row, e) for row, _, first, end in table for e in range(first, end)] == [
         (row, e) for e, row in enumerate(targets.tolist())
     ]
     assert max(end - first for *_, first, end in table) <= CHUNK_EDGES
-    written = [slot for _, slot, *_ in table] + rows.chunks.hubs[:, 0].tolist()
-    assert sorted(written) == list(range(rows.chunks.slots))
+    spare = [(row, slot) for row, slot, *_ in table if slot != WHOLE]
+    assert spare == [(row, slot) for row, first, end in rows.hubs.tolist() for slot in range(first, end)]
+    assert [slot for _, slot in spare] == list(range(rows.slots))
 
 
 def test_bad_arguments_raise():
@@ -189,5 +208,5 @@ def test_bad_arguments_raise():
 
 def test_each_device_gets_its_tuned_kernel():
     assert choose_implementation(torch.device("cpu")).name == "numba"
-    assert choose_implementation(torch.device("cuda")).name == ("triton" if find_spec("triton") else "reference")
+    assert choose_implementation(torch.device("cuda")).name == ("triton" if HAS_TRITON else "reference")
     assert choose_implementation(torch.device("cpu"), torch.float64).name == "reference"

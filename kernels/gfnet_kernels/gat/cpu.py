@@ -1,129 +1,162 @@
-"""Graph attention in Numba. One thread owns each row, so any number of threads gives the same bits."""
+"""Graph attention in Numba, compiled for each H and D. The heads of an edge are the lanes of a vector.
 
+One thread owns each row, so any number of threads gives the same bits.
+"""
+
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 import torch
-from numpy import float32, ndarray
 from torch import Tensor
 
-from gfnet_kernels.gat.problem import Gradients, Problem, Softmax, draw
-from gfnet_kernels.graph import Rows
+from gfnet_kernels import simd
+from gfnet_kernels.gat.problem import RECORD, Gradients, Problem, Softmax, draw
+from gfnet_kernels.memory import empty
+from gfnet_kernels.plan import Rows
+from gfnet_kernels.simd import add_scaled, clear, full, load, prefetch, row_dots, store
 from gfnet_kernels.threads import run_rows
 
-# These flags let sums vectorise, and leave NaN and infinity their meaning.
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
-_draw = numba.njit(cache=True)(draw)
+AHEAD = 4  # edges between asking for a neighbour's row and reading it
+
+_draw = numba.njit(draw)
 
 
-@numba.njit(cache=True)
-def _score(raw: Any, bias: Any, slope: Any) -> Any:
-    return (raw if raw > 0 else raw * slope) + bias
+@numba.njit(inline="always")
+def _score(raw: Any, slope: float, bias: np.ndarray, edge: int) -> Any:
+    return simd.where_positive(raw, raw, raw * slope) + (bias[edge] if len(bias) else np.float32(0))
 
 
-@_kernel
-def _forward(first: int, last: int, rows: tuple, inputs: tuple, softmax: tuple) -> None:
-    offsets, sources, edges = rows
-    values, source_scores, target_scores, bias, slope, seed, threshold, keep_scale = inputs
-    output, peak, total = softmax
-    _, heads, width = values.shape
-    for i in range(first, last):
-        for h in range(heads):
-            peak[i, h] = -np.inf
-            total[i, h] = 0
-            for d in range(width):
-                output[i, h, d] = 0
-        for e in range(offsets[i], offsets[i + 1]):
-            j, b = sources[e], bias[edges[e]]
-            for h in range(heads):
-                peak[i, h] = max(peak[i, h], _score(source_scores[j, h] + target_scores[i, h], b, slope))
-        for e in range(offsets[i], offsets[i + 1]):
-            j, b = sources[e], bias[edges[e]]
-            for h in range(heads):
-                power = np.exp(_score(source_scores[j, h] + target_scores[i, h], b, slope) - peak[i, h])
-                total[i, h] += power
-                if threshold == 0 or _draw(seed, edges[e], h) >= threshold:
-                    for d in range(width):
-                        output[i, h, d] += power * values[j, h, d]
-        if offsets[i + 1] > offsets[i]:
-            for h in range(heads):
-                scale = keep_scale / total[i, h]
-                for d in range(width):
-                    output[i, h, d] *= scale
+@numba.njit(inline="always")
+def _keep(scales: Any, heads: int, seed: int, threshold: int, edge: int) -> Any:
+    """`scales`, with zero for each head that dropout removes."""
+    if threshold:
+        kept = scales
+        for head in range(heads):
+            kept = simd.with_lane(kept, head, _draw(seed, edge, head) >= threshold)
+        scales = scales * kept
+    return scales
 
 
-@_kernel
-def _backward(first: int, last: int, rows: tuple, inputs: tuple, saved: tuple, gradients: tuple) -> None:
-    offsets, targets, edges = rows
-    values, source_scores, target_scores, bias, slope, seed, threshold, keep_scale = inputs
-    upstream, delta, peak, total = saved
-    d_values, d_source, d_raw, d_bias = gradients
-    _, heads, width = values.shape
-    for j in range(first, last):
-        for h in range(heads):
-            d_source[j, h] = 0
-            for d in range(width):
-                d_values[j, h, d] = 0
-        for e in range(offsets[j], offsets[j + 1]):
-            i, edge = targets[e], edges[e]
-            over_heads = float32(0)
-            for h in range(heads):
-                raw = source_scores[j, h] + target_scores[i, h]
-                weight = np.exp(_score(raw, bias[edge], slope) - peak[i, h]) / total[i, h]
-                dot = float32(0)
-                if threshold == 0 or _draw(seed, edge, h) >= threshold:
-                    kept = weight * keep_scale
-                    for d in range(width):
-                        dot += upstream[i, h, d] * values[j, h, d]
-                        d_values[j, h, d] += kept * upstream[i, h, d]
-                d_score = weight * (keep_scale * dot - delta[i, h])
-                over_heads += d_score
-                d_raw[edge, h] = d_score if raw > 0 else d_score * slope
-                d_source[j, h] += d_raw[edge, h]
-            d_bias[edge] = over_heads
+@cache
+def _forward(H: int, D: int) -> Any:
+    WIDTH = H * D
+
+    @simd.kernel(H, D)
+    def attend(first: int, last: int, rows: tuple, inputs: tuple, softmax: tuple) -> None:
+        offsets, sources, edges = rows
+        values, source_scores, target_scores, bias, slope, seed, threshold, keep_scale = inputs
+        output, peaks, totals = softmax
+        for i in range(first, last):
+            own, peak, total = load(target_scores, i * H, H), full(-np.inf, H), full(0, H)
+            for e in range(offsets[i], offsets[i + 1]):
+                peak = simd.maximum(peak, _score(load(source_scores, sources[e] * H, H) + own, slope, bias, edges[e]))
+            for e in range(offsets[i], offsets[i + 1]):
+                total += simd.exp(_score(load(source_scores, sources[e] * H, H) + own, slope, bias, edges[e]) - peak)
+            scales = keep_scale / total
+            clear(output, i * WIDTH, WIDTH)
+            for e in range(offsets[i], offsets[i + 1]):
+                prefetch(values, sources[min(e + AHEAD, len(sources) - 1)] * WIDTH, WIDTH)
+                j, edge = sources[e], edges[e]
+                power = simd.exp(_score(load(source_scores, j * H, H) + own, slope, bias, edge) - peak)
+                add_scaled(output, i * WIDTH, power * _keep(scales, H, seed, threshold, edge), values, j * WIDTH, D)
+            store(peaks, i * H, peak)
+            store(totals, i * H, total)
+
+    return attend
 
 
-@_kernel
-def _sum_edges(first: int, last: int, rows: tuple, per_edge: ndarray, sums: ndarray) -> None:
-    offsets, _, edges = rows
-    for i in range(first, last):
-        for h in range(sums.shape[1]):
-            sums[i, h] = 0
-        for e in range(offsets[i], offsets[i + 1]):
-            for h in range(sums.shape[1]):
-                sums[i, h] += per_edge[edges[e], h]
+@cache
+def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
+    WIDTH, PACKED = H * D, RECORD * H
+
+    @simd.kernel(H, D)
+    def pack_targets(first: int, last: int, addresses: tuple) -> None:
+        target_scores, upstream, output, peaks, totals, records = addresses
+        for i in range(first, last):
+            store(records, i * PACKED, load(target_scores, i * H, H))
+            store(records, i * PACKED + H, load(peaks, i * H, H))
+            store(records, i * PACKED + 2 * H, 1 / load(totals, i * H, H))
+            store(records, i * PACKED + 3 * H, row_dots(upstream, i * WIDTH, output, i * WIDTH, H, D))
+
+    @simd.kernel(H, D)
+    def attend_backward(first: int, last: int, rows: tuple, inputs: tuple, addresses: tuple, d_bias: Any) -> None:
+        offsets, targets, edges = rows
+        values, source_scores, _, bias, slope, seed, threshold, keep_scale = inputs
+        upstream, records, d_values, d_source, d_raws = addresses
+        for j in range(first, last):
+            own, d_own = load(source_scores, j * H, H), full(0, H)
+            clear(d_values, j * WIDTH, WIDTH)
+            for e in range(offsets[j], offsets[j + 1]):
+                soon = min(e + AHEAD, len(targets) - 1)
+                prefetch(upstream, targets[soon] * WIDTH, WIDTH)
+                prefetch(records, targets[soon] * PACKED, PACKED)
+                prefetch(d_raws, edges[soon] * H, H)
+                i, edge = targets[e], edges[e]
+                raw = own + load(records, i * PACKED, H)
+                power = simd.exp(_score(raw, slope, bias, edge) - load(records, i * PACKED + H, H))
+                weight = power * load(records, i * PACKED + 2 * H, H)
+                kept = _keep(weight * keep_scale, H, seed, threshold, edge)
+                dots = row_dots(upstream, i * WIDTH, values, j * WIDTH, H, D)
+                add_scaled(d_values, j * WIDTH, kept, upstream, i * WIDTH, D)
+                d_score = kept * dots - weight * load(records, i * PACKED + 3 * H, H)
+                d_raw = simd.where_positive(raw, d_score, d_score * slope)
+                d_own += d_raw
+                store(d_raws, edge * H, d_raw)
+                if len(d_bias):
+                    d_bias[edge] = simd.sum_lanes(d_score)
+            store(d_source, j * H, d_own)
+
+    @simd.kernel(H)
+    def sum_edges(first: int, last: int, rows: tuple, per_edge: int, sums: int) -> None:
+        offsets, _, edges = rows
+        for i in range(first, last):
+            total = full(0, H)
+            for e in range(offsets[i], offsets[i + 1]):
+                total += load(per_edge, edges[e] * H, H)
+            store(sums, i * H, total)
+
+    return pack_targets, attend_backward, sum_edges
 
 
-def _arrays(*tensors: Tensor) -> tuple[ndarray, ...]:
-    return tuple(tensor.detach().numpy() for tensor in tensors)
+def _addresses(*tensors: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.data_ptr() for tensor in tensors)
 
 
 def _run(kernel: Any, rows: Rows, *arguments: Any) -> None:
-    run_rows(kernel, rows.offsets.numpy(), _arrays(rows.offsets, rows.neighbours, rows.edges), *arguments)
+    arrays = tuple(tensor.numpy() for tensor in rows[:3])
+    run_rows(kernel, arrays[0], arrays, *arguments)
 
 
-def _inputs(problem: Problem) -> tuple:
-    scores = problem.source_scores
-    bias = scores.new_zeros(problem.graph.num_edges) if problem.bias is None else problem.bias
-    arrays = _arrays(problem.values.float(), scores, problem.target_scores, bias)
-    return *arrays, float32(problem.slope), int(problem.seed), problem.threshold, float32(problem.keep_scale)
+def _inputs(problem: Problem, nodes: list[Tensor]) -> tuple:
+    """`nodes` are the values and both scores in fp32, which the caller keeps alive."""
+    bias = np.empty(0, np.float32) if problem.bias is None else problem.bias.detach().float().numpy()
+    seed = 0 if problem.seed is None else int(problem.seed)
+    return *_addresses(*nodes), bias, problem.slope, seed, problem.threshold, problem.keep_scale
 
 
-def forward(problem: Problem) -> Softmax:
-    scores = problem.target_scores
-    softmax = Softmax(
-        scores.new_empty(*scores.shape, problem.values.size(2)), torch.empty_like(scores), torch.empty_like(scores)
-    )
-    _run(_forward, problem.graph.by_target, _inputs(problem), _arrays(*softmax))
-    return softmax
+def forward(problem: Problem, by_target: Rows) -> tuple[Softmax, Tensor]:
+    _, _, scores = nodes = [tensor.float() for tensor in problem[:3]]
+    _, heads, width = problem.values.shape
+    softmax = Softmax(empty(len(scores), heads, width), torch.empty_like(scores), torch.empty_like(scores))
+    _run(_forward(heads, width), by_target, _inputs(problem, nodes), _addresses(*softmax))
+    return softmax, softmax.output.to(problem.values.dtype)
 
 
-def backward(problem: Problem, softmax: Softmax, upstream: Tensor, wants_bias: bool) -> Gradients:
-    graph, new = problem.graph, upstream.new_empty
-    d_values, d_source = new(problem.values.shape), new(problem.source_scores.shape)
-    d_target, d_raw, d_bias = new(softmax.peak.shape), new(graph.num_edges, upstream.size(1)), new(graph.num_edges)
-    saved = _arrays(upstream, (upstream * softmax.output).sum(-1), softmax.peak, softmax.total)
-    _run(_backward, graph.by_source, _inputs(problem), saved, _arrays(d_values, d_source, d_raw, d_bias))
-    _run(_sum_edges, graph.by_target, *_arrays(d_raw, d_target))
-    return Gradients(d_values, d_source, d_target, d_bias)
+def backward(
+    problem: Problem, by_target: Rows, by_source: Rows, softmax: Softmax, upstream: Tensor, wants_bias: bool
+) -> Gradients:
+    _, _, scores = nodes = [tensor.float() for tensor in problem[:3]]
+    (targets, heads, width), edges, upstream = upstream.shape, len(by_target.edges), upstream.float()
+    pack_targets, attend_backward, sum_edges = _backward(heads, width)
+    d_values, d_source, d_target = d_nodes = [empty(*tensor.shape) for tensor in nodes]
+    records, d_raws = empty(targets, RECORD, heads), empty(edges, heads)
+    d_bias = empty(edges * wants_bias)
+
+    run_rows(pack_targets, range(targets + 1), _addresses(scores, upstream, *softmax, records))
+    addresses = _addresses(upstream, records, d_values, d_source, d_raws)
+    _run(attend_backward, by_source, _inputs(problem, nodes), addresses, d_bias.numpy())
+    _run(sum_edges, by_target, *_addresses(d_raws, d_target))
+    pairs = zip([*d_nodes, d_bias], problem[:4], strict=True)
+    return Gradients._make(None if given is None else gradient.to(given.dtype) for gradient, given in pairs)

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gfnet_kernels.graph import Graph
-
 DRAW_BITS = 24
+RECORD = 4  # the backward pass reads a target's score, peak, 1 / total and <dO, O> in one gather
 
 
 def draw(seed: Any, edge: Any, head: Any) -> Any:
@@ -25,8 +24,7 @@ class Problem(NamedTuple):
     source_scores: Tensor  # [sources, H]
     target_scores: Tensor  # [targets, H]
     bias: Tensor | None  # [E]
-    seed: Tensor  # int64 [1], below 2**31
-    graph: Graph
+    seed: Tensor | None  # int64 [1], below 2**31; None without dropout
     slope: float
     dropout: float
 
@@ -43,13 +41,15 @@ class Problem(NamedTuple):
 class Softmax(NamedTuple):
     """A forward pass, in fp32. Peak and total stay apart: log-sum-exp loses digits at large scores."""
 
-    output: Tensor  # [targets, H, D]
+    output: Tensor  # [targets, H, D]; the backward pass subtracts <dO, O>, and 16 bits would cancel badly
     peak: Tensor  # [targets, H] the largest score
     total: Tensor  # [targets, H] the sum of exp(score - peak)
 
 
 class Gradients(NamedTuple):
+    """Each in the dtype of its input."""
+
     values: Tensor
     source_scores: Tensor
     target_scores: Tensor
-    bias: Tensor  # empty unless asked for
+    bias: Tensor | None

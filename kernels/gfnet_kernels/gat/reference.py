@@ -5,25 +5,29 @@ from torch import Tensor
 from torch.nn import functional
 
 from gfnet_kernels.gat.problem import Problem, draw
+from gfnet_kernels.graph import Graph
 
 
-def attention_weights(problem: Problem) -> Tensor:
-    """[E, H]: the softmax of the scores over each target's incoming edges."""
-    sources, targets = problem.graph.sources.long(), problem.graph.targets.long()
-    scores = functional.leaky_relu(problem.source_scores[sources] + problem.target_scores[targets], problem.slope)
+def attention_weights(problem: Problem, graph: Graph) -> Tensor:
+    """[E, H] in fp32 at least: the softmax of the scores over each target's incoming edges, after dropout."""
+    sources, targets = graph.sources.long(), graph.targets.long()
+    exact = torch.promote_types(problem.values.dtype, torch.float32)
+    raw = problem.source_scores.to(exact)[sources] + problem.target_scores.to(exact)[targets]
+    scores = functional.leaky_relu(raw, problem.slope)
     if problem.bias is not None:
-        scores = scores + problem.bias[:, None]
-    zeros = torch.zeros_like(problem.target_scores)
+        scores = scores + problem.bias.to(exact)[:, None]
+    zeros = scores.new_zeros(problem.target_scores.shape)
     peak = zeros.scatter_reduce(0, targets[:, None].expand_as(scores), scores.detach(), "amax", include_self=False)
     powers = (scores - peak[targets]).exp()
-    return powers / zeros.index_add(0, targets, powers)[targets]
+    weights = powers / zeros.index_add(0, targets, powers)[targets]
+    if problem.seed is None:
+        return weights
+    edges, heads = (torch.arange(size, device=graph.device) for size in weights.shape)
+    return weights * (draw(problem.seed, edges[:, None], heads) >= problem.threshold) * problem.keep_scale
 
 
-def attend(problem: Problem) -> Tensor:
-    graph, values = problem.graph, problem.values
-    weights = attention_weights(problem)
-    if problem.dropout:
-        edges, heads = (torch.arange(size, device=graph.device) for size in weights.shape)
-        weights = weights * (draw(problem.seed, edges[:, None], heads) >= problem.threshold) * problem.keep_scale
-    messages = weights[..., None] * values[graph.sources.long()]
-    return messages.new_zeros(graph.num_targets, *values.shape[1:]).index_add(0, graph.targets.long(), messages)
+def attend(problem: Problem, graph: Graph) -> Tensor:
+    values = problem.values
+    messages = attention_weights(problem, graph)[..., None] * values[graph.sources.long()]
+    sums = messages.new_zeros(graph.num_targets, *values.shape[1:]).index_add(0, graph.targets.long(), messages)
+    return sums.to(values.dtype)
