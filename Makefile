@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check gpu-tune
 
 demo: .venv/installed
 	$(BIN)/gfnet demo --out build/demo --overwrite
@@ -14,6 +14,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# These two install nothing, so that they run offline on a machine that already has torch.
+READY = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+
+gpu-check:
+	$(READY) -m benchmarks.gpu_check
+
+gpu-tune:
+	PYTHONPATH="kernels:$$PYTHONPATH" $(READY) -m benchmarks.kernels.tune $(OPTIONS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

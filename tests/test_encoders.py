@@ -15,7 +15,6 @@ from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
-from gfnet.ragged import Ragged
 
 TEXTS = ["goal", "the soup of today", "not good", "very good", "orbit rocket comet lunar probe", "xyz"]
 PADDED = ["mpnet", "gpt2", "xlnet", "t5"]
@@ -101,18 +100,10 @@ def test_small_calls_give_the_same_vectors(bert, monkeypatch):
 
 
 def test_bf16_is_close_to_fp32(bert, tiny_encoder):
-    """On a GPU this runs the flash path."""
     half = Encoder(tiny_encoder("bert"), 512, "bf16").to(default_device())
     actual, expected = half(half.windows(TEXTS)).cpu(), bert(bert.windows(TEXTS))
     assert actual.dtype == torch.float32
     assert 0 < (actual - expected).norm() < 0.02 * expected.norm()
-
-
-def test_the_flash_call_fits_torchs_operator():
-    meta = torch.device("meta")
-    q = torch.empty(5, 2, 8, dtype=torch.bfloat16, device=meta, requires_grad=True)
-    output = packing.attend_flash(q, q, q, packing.Pack.of(Ragged.of([[1, 2, 3], [4, 5]]), meta), 0.1, 0.5)
-    assert output.shape == torch.autograd.grad(output.sum(), q)[0].shape == q.shape
 
 
 def test_the_cache_goes_by_content(tiny_encoder, tmp_path, monkeypatch):

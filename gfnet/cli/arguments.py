@@ -70,4 +70,6 @@ def build_parser() -> ArgumentParser:
     embed = command("embed", "write each row's vector", reads_model=True)
     embed.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a .npy or .parquet")
     embed.add_argument("--view", help="one view's vector, in place of all of them joined")
+
+    command("doctor", "print devices, versions and the chosen kernels, and check those against the reference")
     return parser

@@ -51,7 +51,7 @@ class EncoderStack(nn.Module):
     def encode(self, texts: Sequence[str], *, cached: bool = False, what: str = "texts") -> Encoded:
         """On the CPU, from one pass of each encoder. Equal texts are encoded once."""
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        vectors = [np.empty((len(distinct), 0), np.float32)]
+        vectors: list[np.ndarray] = [np.empty((len(distinct), 0), np.float32)]
         sentences, offsets = [], np.arange(len(distinct) + 1)
         for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True), 1):
             sums = _sentence_sums(encoder, windows, cached, f"encoder {number}/{len(self.members)} on {what}")

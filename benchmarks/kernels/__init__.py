@@ -1,0 +1,1 @@
+"""Microbenchmarks of `gfnet_kernels`. Only `prepare` needs gfnet itself, or a corpus."""
