@@ -37,7 +37,7 @@ def main() -> None:
     for name in arguments.corpora:
         vocabulary, words = Vocabulary.learn(load_texts(arguments.data, name, "train", "test"))
         pruned, full = (
-            build_corpus_graph(words, vocabulary, GraphSettings(**own)) for own in ({}, {"max_pmi_edges": None})
+            build_corpus_graph(words, vocabulary, GraphSettings(**own)) for own in ({}, {"neighbours": None})
         )
         for suffix, matrix in {"": whole(pruned), "-unpruned": whole(full), "-batch": sampled(pruned)}.items():
             matrix.sort_indices()

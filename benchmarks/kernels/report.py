@@ -86,6 +86,7 @@ def _plot(cases: list[Case], title: str, path: Path) -> None:
         for peer, marker in zip(peers, "osD^vP<>", strict=False):
             panel.plot([case.ratio(peer, measure) for case in cases], range(len(cases)), marker, label=peer)
         panel.set(xscale="log", xlabel=f"the peer's {label} over gfnet's", axisbelow=True)
+        panel.set_xlim(min(0.48, panel.get_xlim()[0]), max(2.1, panel.get_xlim()[1]))
         panel.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         panel.xaxis.set_major_formatter("{x:g}×")
         panel.grid(color="0.9")

@@ -18,7 +18,7 @@ from gfnet_kernels.plan import Rows
 from gfnet_kernels.simd import add_scaled, clear, full, load, prefetch, row_dots, store
 from gfnet_kernels.threads import run_rows
 
-AHEAD = 4  # edges between asking for a neighbour's row and reading it
+AHEAD = 6  # edges between asking for a neighbour's row and reading it
 
 _draw = numba.njit(draw)
 
@@ -93,6 +93,7 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
                 prefetch(upstream, targets[soon] * WIDTH, WIDTH)
                 prefetch(records, targets[soon] * PACKED, PACKED)
                 prefetch(d_raws, edges[soon] * H, H)
+                prefetch(bias.ctypes.data, edges[soon], 1)
                 i, edge = targets[e], edges[e]
                 raw = own + load(records, i * PACKED, H)
                 power = simd.exp(_score(raw, slope, bias, edge) - load(records, i * PACKED + H, H))

@@ -102,18 +102,19 @@ class GATConv(nn.Module):
         sources, targets = (x, x) if isinstance(x, Tensor) else x
         values = self._project(0, sources)
         graph = self._graph(edge_index, size, sources, targets)
-        if targets is None:
-            target_scores = values.new_zeros(graph.num_targets, self.heads)
+        if targets is sources and self._projections[0] == "lin":
+            scores = _scores(values, self.att_src, self.att_dst)
+        elif targets is None:
+            scores = *_scores(values, self.att_src), values.new_zeros(graph.num_targets, self.heads)
         else:
-            shared = targets is sources and self._projections[0] == "lin"
-            target_scores = _scores(values if shared else self._project(1, targets), self.att_dst)
+            scores = *_scores(values, self.att_src), *_scores(self._project(1, targets), self.att_dst)
         if self.add_self_loops:
             graph, edge_bias = _add_self_loops(graph, edge_bias)
 
         result = graph_attention(
             values,
-            _scores(values, self.att_src),
-            target_scores,
+            scores[0],
+            scores[1],
             graph,
             edge_bias,
             negative_slope=self.negative_slope,
@@ -161,9 +162,11 @@ class GATConv(nn.Module):
         return graph
 
 
-def _scores(values: Tensor, attention: Tensor) -> Tensor:
-    """[nodes, H], as a batched product, which needs no temporary as large as the values."""
-    return torch.einsum("nhd,hd->nh", values, attention[0])
+def _scores(values: Tensor, *attentions: Tensor) -> tuple[Tensor, ...]:
+    """[nodes, H] for each attention vector. One block-diagonal product passes over the values only once."""
+    diagonal = torch.eye(values.size(1), dtype=attentions[0].dtype, device=values.device)[:, :, None]
+    weight = (torch.cat(attentions)[:, None] * diagonal).flatten(2).flatten(0, 1)
+    return nn.functional.linear(values.flatten(1), weight).split(values.size(1), dim=1)
 
 
 def _add_self_loops(graph: Graph, bias: Tensor | None) -> tuple[Graph, Tensor | None]:

@@ -1,3 +1,0 @@
-# The ohsumed result in docs/benchmarks.md.
-preset: fast
-seed: 0
