@@ -12,7 +12,7 @@ from gfnet.corpus.words import STOP_WORDS, Vocabulary
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.ragged import Ragged, owners, places
 
-SETTINGS = GraphSettings(max_pmi_edges=None)  # the peer does not prune either
+SETTINGS = GraphSettings(neighbours=None)  # the peer does not prune either
 
 
 def gfnet(texts: list[str]) -> object:

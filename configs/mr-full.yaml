@@ -1,4 +1,8 @@
-# The mr result in docs/benchmarks.md.
+# The `full` result on mr in docs/benchmarks.md.
 preset: full
 zero: 2
 seed: 0
+views: [encoder, corpus, lexical]
+corpus:
+  places: false
+  voters: 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -19,7 +19,10 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(min_length=1)]
-ViewName = Literal["encoder", "corpus", "lexical"]
+Encoders = Annotated[tuple[Name, ...], BeforeValidator(_listed), Field(min_length=1)]
+ViewNames = Annotated[tuple[Literal["encoder", "corpus", "word", "sentence", "lexical"], ...], BeforeValidator(_listed)]
+Candidate = Literal["swiglu", "swiglu-unbounded", "tanh"]
+Language = Literal["en", "zh", "other"]
 
 
 class Section(BaseModel):
@@ -31,20 +34,54 @@ class GraphSettings(Section):
     min_documents: Count = Field(2, description="A keyword occurs in at least this many documents")
     max_keywords: Count = Field(50_000, description="Past this, the most often nominated keywords are kept")
     window: int = Field(20, ge=2, description="Words in the sliding window of PMI")
-    max_pmi_edges: Count | None = Field(16, description="A keyword hears its best PMI neighbours; `null` for all")
+    keyword_edges: Literal["pmi", "similarity"] = Field(
+        "pmi", description="What links keywords: PMI, or their vectors' cosine"
+    )
+    neighbours: Count | None = Field(16, description="A keyword hears this many of its best; `null` for all, with PMI")
 
 
 class CorpusSettings(Section):
+    layer: Literal["gat", "gcn"] = Field("gat", description="Attention, or a GCN's fixed symmetric weights")
     heads: Count = Field(8, description="Attention heads in each layer")
     hidden_width: Count = Field(32, description="Width of a head in the first layer, whose heads are joined")
     output_width: Count = Field(64, description="Width of a head in the second layer, whose heads are averaged")
     edge_weights: bool = Field(True, description="Add the log of TF-IDF and PMI to the attention scores")
+    places: bool = Field(True, description="Learn a bias for how early in a document a keyword first occurs")
+    voters: int = Field(50_000, ge=0, description="Most labelled documents that send their label to similar ones")
     keyword_vectors: bool = Field(True, description="Add a learned vector to each keyword's features")
     batch_sends: bool = Field(False, description="A step's documents also send messages, unlike new ones")
     fanout: Count | None = Field(32, description="Documents, and keywords, sampled for a keyword; `null` for all")
     dropout: Share = Field(0.3, description="Dropout on node states")
     attention_dropout: Share = Field(0.1, description="Dropout on attention weights")
     link_dropout: Share = Field(0.5, description="Share of a document's keywords hidden in each step")
+
+
+class GatedSettings(Section):
+    width: Count = Field(96, description="Width of a node's state")
+    candidate: Candidate = Field("swiglu", description="The GRU's candidate; `tanh` is a plain GRU")
+    dropout: Share = Field(0.3, description="Dropout on the nodes' inputs and on the readout")
+    batch_size: Count = Field(64, description="In place of `training.batch_size`")
+    learning_rate: Positive = Field(5e-3, description="In place of `training.learning_rate`")
+
+
+class WordSettings(GatedSettings):
+    steps: Count = Field(2, description="Gated steps, which share their weights")
+    window: int = Field(3, ge=2, description="Words in the sliding window")
+    position_weights: Literal["distance", "literal", "none"] = Field(
+        "distance", description="What ρ is in eq. 1: the gap, or the first word's offset; `none` counts windows"
+    )
+    alpha: float = Field(0.0, ge=0, le=1, description="α of eq. 1; at 0.5 every pair weighs the same")
+    places: bool = Field(True, description="Learn a vector for how early in a document a word first occurs")
+    learned: bool = Field(True, description="Add a learned vector to each word's features")
+    vectors: Name | None = Field(None, description="A GloVe or word2vec text file, in place of the encoders' features")
+    min_documents: Count = Field(2, description="A word occurs in at least this many documents")
+    max_words: Count = Field(30_000, description="Past this, the words in the most documents are kept")
+
+
+class SentenceSettings(GatedSettings):
+    learning_rate: Positive = 1.5e-3
+    position_weights: bool = Field(True, description="Multiply an edge's cosine by both sentences' eq. 4")
+    bidirectional: bool = Field(True, description="Read the sentences both ways; `false` takes one gated step")
 
 
 class EncoderSettings(Section):
@@ -61,8 +98,8 @@ class LexicalSettings(Section):
 
 
 class Schedule(Section):
-    epochs: Count = Field(20, description="Passes over the labelled documents; the best on held-out data is kept")
-    patience: Count = Field(8, description="Stop after this many epochs without a better held-out score")
+    epochs: Count = Field(10, description="Passes over the labelled documents; the best on held-out data is kept")
+    patience: Count = Field(4, description="Stop after this many epochs without a better held-out score")
     batch_size: Count = Field(256, description="Documents in a step, over all ranks; at most an eighth of them")
     learning_rate: Positive = Field(5e-3, description="Peak AdamW rate of the views")
     warmup: Share = Field(0.1, description="Share of the steps in which the rate rises")
@@ -87,41 +124,80 @@ class TuningSchedule(Schedule):
     windows: Count = Field(2, description="Adjacent windows of a document that a step reads, placed at random")
 
 
+class FusionSchedule(Schedule):
+    train: ViewNames = Field((), description="Views that go on training through the fusion, with the others frozen")
+    epochs: Count = 3
+    learning_rate: Positive = 5e-4
+
+
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BY_LANGUAGE: dict[Language, tuple[str, ...]] = {
+    "zh": (MULTILINGUAL, "google-bert/bert-base-chinese"),
+    "other": (MULTILINGUAL,),
+}
+
+
 class Config(Section):
-    encoders: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
+    TUNED: ClassVar = ("encoder", "corpus")  # the views that train jointly with the encoders
+
+    encoders: Encoders = Field(
         ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"),
-        min_length=1,
         description="Hugging Face names or folders",
     )
-    tune: bool = Field(False, description="Train the encoders jointly with the views that read them")
-    views: Annotated[tuple[ViewName, ...], BeforeValidator(_listed)] = Field(
-        ("encoder", "corpus", "lexical"), min_length=1, description="The views to fuse"
+    encoders_by_language: dict[Language, Encoders] | None = Field(
+        BY_LANGUAGE,
+        description="What replaces `encoders` in other languages; `null` once you name `encoders`",
+    )
+    language: Language | None = Field(None, description="`en`, `zh` or `other`; `null` detects it")
+    tune: bool = Field(False, description="Train the encoders jointly with the `encoder` and `corpus` views")
+    views: ViewNames = Field(
+        ("encoder", "corpus", "word", "sentence", "lexical"), min_length=1, description="The views to fuse"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the weights, the order and the sampler")
     held_out: float = Field(0.1, gt=0, le=0.5, description="Share of each class held out, unless `--valid` is given")
+    refit: bool = Field(True, description="With frozen encoders, fit the views again with the held-out rows")
+    folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
     window: int = Field(512, ge=8, description="Most tokens in a window; an encoder's own limit also applies")
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto", description="The encoders' arithmetic; `auto` is bf16 where the hardware has it"
     )
-    cache: bool = Field(True, description="Keep untuned encoders' vectors on disk in `train` and `evaluate`")
+    cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")
     graph: GraphSettings = GraphSettings()
     encoder: EncoderSettings = EncoderSettings()
     corpus: CorpusSettings = CorpusSettings()
+    word: WordSettings = WordSettings()
+    sentence: SentenceSettings = SentenceSettings()
     lexical: LexicalSettings = LexicalSettings()
     training: Schedule = Schedule()
     tuning: TuningSchedule = TuningSchedule()
+    fusion: FusionSchedule = FusionSchedule()
 
     @property
-    def uses_encoders(self) -> bool:
-        return self.views != ("lexical",)
+    def encodes_documents(self) -> bool:
+        return not {"word", "lexical"}.issuperset(self.views)
+
+    @property
+    def reads_sentences(self) -> bool:
+        return "sentence" in self.views or ("corpus" in self.views and self.corpus.voters > 0)
+
+    def schedule_of(self, part: str) -> Schedule:
+        """For a view on frozen vectors, or for the fusion."""
+        own = getattr(self, part)
+        if isinstance(own, GatedSettings):
+            return self.training.model_copy(update={"batch_size": own.batch_size, "learning_rate": own.learning_rate})
+        return own if isinstance(own, Schedule) else self.training
 
     @model_validator(mode="after")
     def _check_views(self) -> Self:
         if len(set(self.views)) < len(self.views):
             raise ValueError("a view is named twice")
-        if self.tune and not self.uses_encoders:
-            raise ValueError("tune needs a view that reads the encoders")
+        if self.tune and not set(self.TUNED) & set(self.views):
+            raise ValueError("tune needs the encoder or the corpus view")
+        if not set(self.fusion.train) <= set(self.views) - {"lexical"}:
+            raise ValueError("fusion.train must name views of the model, other than lexical")
+        if self.graph.keyword_edges == "similarity" and self.graph.neighbours is None:
+            raise ValueError("similarity edges need a number of graph.neighbours")
         return self
 
 
@@ -149,24 +225,26 @@ def parse_assignment(assignment: str) -> dict[str, Any]:
     return value
 
 
-def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-            merged[key] = _merge(merged[key], value) if nested else value
+            merged[key] = merge(merged[key], value) if nested else value
     return merged
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:
     """Later layers override earlier ones, and all override the preset that the key `preset` names."""
-    settings = _merge(*layers)
+    settings = merge(*layers)
     presets = {file.name.removesuffix(".yaml"): file for file in (files("gfnet") / "presets").iterdir()}
     preset = str(settings.pop("preset", "fast"))
     if preset not in presets:
         raise GfnetError(f"unknown preset {preset!r}; choose from {', '.join(sorted(presets))}")
+    if "encoders" in settings:  # they were chosen for this corpus, whatever its language
+        settings.setdefault("encoders_by_language", None)
     try:
-        return Config.model_validate(_merge(read_settings(presets[preset]), settings))
+        return Config.model_validate(merge(read_settings(presets[preset]), settings))
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(part for part in fault["loc"] if isinstance(part, str))

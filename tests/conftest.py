@@ -7,6 +7,7 @@ import string
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -112,6 +113,30 @@ def make_rows():
     return rows
 
 
+@pytest.fixture
+def rows(make_rows):
+    return [*make_rows(30), ("", "food")]
+
+
+@pytest.fixture
+def data(rows):
+    """A training set of `rows`, with random vectors from two encoders."""
+    from gfnet.corpus.words import Vocabulary
+    from gfnet.ragged import Ragged, offsets_of
+    from gfnet.views.base import Documents, Shape, TrainingSet
+
+    torch.manual_seed(0)
+    vocabulary, words = Vocabulary.learn([text for text, _ in rows])
+    labels = np.unique([label for _, label in rows], return_inverse=True)[1]
+    offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
+    documents = Documents(
+        words, words, torch.randn(len(rows), 10), Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
+    )
+    return TrainingSet(
+        documents, labels, vocabulary, Shape([4, 6], 3), lambda words: (torch.randn(len(words), 10), [4, 6])
+    )
+
+
 @pytest.fixture(scope="session")
 def write_csv(tmp_path_factory):
     def write(rows, header=("text", "label")):
@@ -132,7 +157,7 @@ def train_file(write_csv, make_rows):
 def trained(tmp_path_factory, train_file, encoders):
     """The folder of a `fast` model. Tests that change it work on a copy."""
     folder = tmp_path_factory.mktemp("trained")
-    assert main(["train", str(train_file), "--out", str(folder), "--encoders", encoders, "--epochs", "5", "-q"]) == 0
+    assert main(["train", str(train_file), "--out", str(folder), "--encoders", encoders, "--set", "folds=1", "-q"]) == 0
     return folder
 
 

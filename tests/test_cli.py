@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pyarrow.parquet
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
@@ -43,7 +44,7 @@ def test_evaluate(gfnet, trained, write_csv):
     assert (scores["rows"], scores["accuracy"]) == (3, pytest.approx(2 / 3))
     assert scores["classes"]["food"] == {"precision": 1, "recall": 1, "f1": 1, "rows": 1}
     assert scores["classes"]["space"]["precision"] == 0.5
-    assert list(scores["views"]) == ["encoder", "corpus", "lexical"]
+    assert list(scores["views"]) == ["encoder", "corpus", "word", "sentence", "lexical"]
     table = gfnet("evaluate", trained, data)
     assert "66.7" in table
     assert "\x1b" not in table
@@ -63,8 +64,8 @@ def test_embed(gfnet, trained, train_file, tmp_path):
     gfnet("embed", trained, train_file, "-o", tmp_path / "one.parquet", "--view", "corpus")
     joined = np.load(tmp_path / "all.npy")
     corpus = np.stack(pyarrow.parquet.read_table(tmp_path / "one.parquet")["embedding"].to_numpy())
-    assert (joined.shape, joined.dtype, corpus.dtype) == ((120, 16 + 24 + 64), np.float32, np.float32)
-    assert np.array_equal(joined[:, 40:], corpus)
+    assert (joined.shape, joined.dtype, corpus.dtype) == ((120, 16 + 24 + 64 + 96 + 192), np.float32, np.float32)
+    assert np.array_equal(joined[:, 40:104], corpus)
     np.testing.assert_allclose([np.linalg.norm(part, axis=1) for part in (joined[:, :40], corpus)], 1, rtol=1e-5)
 
 
@@ -89,14 +90,27 @@ def test_valid_and_unlabelled_files(gfnet, encoders, train_file, write_csv, make
     assert "zebra" in json.loads((tmp_path / "model-1/vocabulary.json").read_text())
 
 
+def test_doctor(gfnet):
+    output = gfnet("doctor")
+    assert f"torch {torch.__version__}" in output
+    assert "kernels use numba" in output
+    assert output.count(": ok, at") >= 3
+
+
+def test_doctor_reports_a_wrong_kernel(monkeypatch, capsys):
+    monkeypatch.setattr("gfnet_kernels.swiglu_gru.reference.gate", lambda a, b, h, candidate: a[:, :96] + b[:, :96] + h)
+    assert main(["doctor"]) == 1
+    assert "SwiGLU-GRU cell, float32: WRONG" in capsys.readouterr().out
+
+
 def test_demo(gfnet, tiny_encoder, tmp_path):
-    flags = ["--out", tmp_path, "--encoders", tiny_encoder("bert"), "--epochs", 1]
+    flags = ["--out", tmp_path, "--encoders", tiny_encoder("bert"), "--epochs", 1, "--set", "folds=1"]
     output = gfnet("demo", *flags)
     corpus = read_corpus(str(tmp_path / "docstrings.csv"))
     assert len(set(corpus.texts)) == len(corpus) > 800
     assert {"asyncio", "email", "xml"} < set(corpus.labels)
-    accuracy = {line.split()[0]: float(line.split()[1]) for line in output.splitlines()[3:7]}
-    assert list(accuracy) == ["encoder", "corpus", "lexical", "fusion"]
+    accuracy = {line.split()[0]: float(line.split()[1]) for line in output.splitlines()[3:9]}
+    assert list(accuracy) == ["encoder", "corpus", "word", "sentence", "lexical", "fusion"]
     assert accuracy["fusion"] > 75
     assert output.count("predicted") == 5
     assert "--overwrite" in gfnet("demo", *flags, fails=True)

@@ -6,7 +6,7 @@ import yaml
 
 from gfnet.cli.arguments import build_parser
 from gfnet.cli.inputs import read_config
-from gfnet.config import Config, make_config, parse_assignment
+from gfnet.config import Config, Section, make_config, parse_assignment
 from gfnet.errors import GfnetError
 
 ROOT = Path(__file__).parent.parent
@@ -34,9 +34,9 @@ def test_later_layers_win(tmp_path):
         ("corpus.head=4", "unknown setting corpus.head"),
         ("corpus.heads=0", "corpus.heads=0"),
         ("training.learning_rate=.nan", "training.learning_rate"),
-        ("views=encoder,word", "views='word'"),
+        ("views=encoder,words", "views='words'"),
         ("views=corpus,corpus", "named twice"),
-        ("preset=slow", "choose from deep-fusion, fast, full"),
+        ("preset=slow", "choose from cographnet, deep-fusion, fast, full"),
         ("seed", "expected key=value"),
         ("seed=[", "cannot read"),
     ],
@@ -53,7 +53,7 @@ def test_shipped_configs_are_valid(file):
 
 def test_the_manual_gives_every_setting_and_its_default():
     rows = re.findall(r"^\| `([a-z_.]+)` \| `(.*?)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    defaults = {}
+    defaults, sections = {}, {key for key, value in Config() if isinstance(value, Section)}
     for key, value in Config().model_dump(mode="json").items():
-        defaults |= {f"{key}.{name}": x for name, x in value.items()} if isinstance(value, dict) else {key: value}
+        defaults |= {f"{key}.{name}": x for name, x in value.items()} if key in sections else {key: value}
     assert {key: yaml.safe_load(value) for key, value in rows} == defaults

@@ -27,6 +27,9 @@ SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
 NO_CHANCE = {
     "precision": "fp32",
     "corpus": {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0},
+    "word": {"dropout": 0, "learning_rate": 1e-3},
+    "sentence": {"dropout": 0, "learning_rate": 1e-3},
+    "folds": 1,
     "training": SCHEDULE,
     "tuning": {**SCHEDULE, "encoder_learning_rate": 1e-3},
 }
@@ -37,6 +40,7 @@ CASES = {
     "zero-2": {**UNEVEN, "zero": 2},
     "zero-3": {**UNEVEN, "zero": 3},
     "fast": {"preset": "fast"},
+    "fusion": {"preset": "fast", "zero": 3, "refit": False, "fusion": {**SCHEDULE, "train": "word,encoder"}},
 }
 
 
@@ -61,23 +65,24 @@ def train(data, encoders, settings, ranks):
 
 
 @pytest.fixture(scope="module")
-def data(write_csv, make_rows):
+def corpus_file(write_csv, make_rows):
     return write_csv([*make_rows(45), ("goal match " * 60, "sport"), ("", "food"), ("soup comet", "")])
 
 
 @pytest.fixture(scope="module")
-def sharded(data, encoders, tmp_path_factory):
+def sharded(corpus_file, encoders, tmp_path_factory):
     """One launch trains every case, by running this file."""
     out = tmp_path_factory.mktemp("sharded")
-    launch("--no_local_rank", __file__, data, encoders, out)
+    launch("--no_local_rank", __file__, corpus_file, encoders, out)
     return out
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_two_ranks_match_one_process(case, sharded, data, encoders, tmp_path):
-    save_model(train(data, encoders, {"preset": CASES[case]["preset"]}, Ranks(torch.device("cpu"))), tmp_path)
+def test_two_ranks_match_one_process(case, sharded, corpus_file, encoders, tmp_path):
+    settings = {key: value for key, value in CASES[case].items() if key != "tuning"}
+    save_model(train(corpus_file, encoders, settings, Ranks(torch.device("cpu"))), tmp_path)
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*.safetensors")]
-    assert len(files) == 5
+    assert len(files) == 7
     for file in files:
         torch.testing.assert_close(load_file(sharded / case / file), load_file(tmp_path / file), atol=1e-5, rtol=1e-4)
 

@@ -44,7 +44,7 @@ def count_pmi(documents, keywords, size):
 @given(corpora, st.integers(1, 4), st.integers(1, 2), st.integers(2, 8))
 def test_graph_matches_a_brute_force_count(documents, top, least, window):
     graph, keywords, _ = build(
-        documents, keywords_per_document=top, min_documents=least, window=window, max_pmi_edges=None
+        documents, keywords_per_document=top, min_documents=least, window=window, neighbours=None
     )
     content = [[word for word in words if word not in STOP_WORDS] for words in documents]
     order = list(dict.fromkeys(word for words in content for word in words))  # ties go to the earlier word
@@ -70,7 +70,7 @@ def test_graph_matches_a_brute_force_count(documents, top, least, window):
 
 @given(corpora, st.integers(1, 3))
 def test_pruning_keeps_the_strongest_edges(documents, most):
-    whole, pruned = (build(documents, window=3, max_pmi_edges=cap)[0].from_keywords.toarray() for cap in (None, most))
+    whole, pruned = (build(documents, window=3, neighbours=cap)[0].from_keywords.toarray() for cap in (None, most))
     assert np.array_equal(pruned[pruned > 0], whole[pruned > 0])
     assert np.array_equal(np.sort(pruned)[:, -most:], np.sort(whole)[:, -most:])
     assert ((pruned > 0).sum(1) <= most).all()
@@ -88,7 +88,7 @@ def test_the_keyword_limit_keeps_the_most_nominated():
 
 
 def test_words():
-    assert segment("It ISN’T Good!  Ｃafe\u0301, 好看 😀") == ["it", "isn't", "good", "!", "café", "好", "看", "😀"]
+    assert segment("It ISN’T Good!  Ｃafe\u0301, 好看 😀") == ["it", "isn't", "good", "!", "café", "好看", "😀"]
     assert not {"not", "no", "never", "isn't", "without"} & STOP_WORDS
     assert Vocabulary(["good"]).number(["not good", ""]).values.tolist() == [UNKNOWN, 0]
 
@@ -110,7 +110,7 @@ def test_renumbering(terms, kept):
 
 
 def weights_of(block, names):
-    return {(names[t], names[s]): math.exp(bias) for s, t, bias in zip(*block.edges, strict=True)}
+    return {(names[t], names[s]): math.exp(bias) for s, t, bias in zip(*block.edges[:3], strict=True)}
 
 
 @given(corpora)

@@ -57,3 +57,15 @@ def test_valid_and_unlabelled_rows():
 def test_refusals(corpus, valid, message):
     with pytest.raises(GfnetError, match=message):
         make_split(corpus, 0.1, 0, valid)
+
+
+@given(st.lists(st.tuples(st.text("ab", max_size=5), st.sampled_from("xyz")), max_size=60), st.integers(0, 9))
+def test_folds_are_disjoint_and_each_leaves_every_class_and_no_copy_behind(rows, seed):
+    rows = [*rows, ("one", "x"), ("two", "x"), ("three", "y")]
+    split = make_split(Corpus([text for text, _ in rows], [label for _, label in rows]), 0.2, seed)
+    folds = [set(fold) for fold in split.folds(0.2, seed, 5)]
+    assert len(set.union(*folds)) == sum(map(len, folds))
+    for fold in folds:
+        train = split.rows.take(set(range(len(rows))) - fold)
+        assert sorted(set(train.labels)) == split.classes
+        assert not set(train.texts) & set(split.rows.take(fold).texts)

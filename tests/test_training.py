@@ -19,12 +19,15 @@ from gfnet.training import stages
 from gfnet.training.batches import deal
 from gfnet.training.loop import rate_factor
 from gfnet.training.ranks import Ranks
+from gfnet.training.run import Run
 
 QUICK = {
     "precision": "fp32",
+    "folds": 1,
     "training": {"epochs": 3},
     "tuning": {"epochs": 3, "batch_size": 16, "learning_rate": 5e-3, "encoder_learning_rate": 2e-3},
 }
+LONGER = {"epochs": 8}
 CPU = torch.device("cpu")
 
 
@@ -41,9 +44,9 @@ def fit(encoders, make_rows):
     return fitted
 
 
-@pytest.mark.parametrize("preset", ["fast", "full", "deep-fusion"])
+@pytest.mark.parametrize("preset", ["fast", "full", "deep-fusion", "cographnet"])
 def test_each_preset_learns_and_is_saved_whole(fit, make_rows, preset, tmp_path):
-    (model, held_out_logits), split = fit({"preset": preset, "tuning": {"epochs": 8}})
+    (model, held_out_logits, *_), split = fit({"preset": preset, "refit": False, "training": LONGER, "tuning": LONGER})
     test = corpus_of(make_rows(60, seed=1))
     scores = score_model(model, model.logits(test.texts), test.labels)
     assert list(scores["views"]) == list(model.config.views)
@@ -68,7 +71,7 @@ def test_the_gat_alone_tunes_both_encoders(fit, frozen, moved):
 
 @pytest.mark.parametrize("architecture", ["t5", "xlnet"])
 def test_a_padded_architecture_tunes_and_reloads(fit, tiny_encoder, architecture, tmp_path):
-    (model, _), split = fit({"preset": "full", "encoders": tiny_encoder(architecture), "tuning": {"epochs": 1}})
+    (model, *_), split = fit({"preset": "full", "encoders": tiny_encoder(architecture), "tuning": {"epochs": 1}})
     save_model(model, tmp_path)
     np.testing.assert_allclose(
         load_model(tmp_path, CPU).embed(split.held.texts), model.embed(split.held.texts), atol=1e-6
@@ -82,6 +85,55 @@ def test_held_out_texts_shape_nothing_but_the_fusion(fit, make_rows):
     )
     assert "novel" not in first.vocabulary.words
     assert np.array_equal(first.embed(["goal soup"]), second.embed(["goal soup"]))
+
+
+def test_a_refit_wastes_no_row_but_leaves_the_users_own_held_out_rows_alone(fit, make_rows):
+    rows = [(f"{text} word{row}", label) for row, (text, label) in enumerate(make_rows(30))]
+    model = fit(rows=rows)[0].model
+    assert {f"word{row}" for row in range(30)} < set(model.vocabulary.words)
+    assert model.views["corpus"].shape.documents == 30
+    assert fit(rows=rows[:24], valid=rows[24:])[0].model.views["corpus"].shape.documents == 24
+
+
+def test_fifty_rows_are_cross_fitted_and_random_labels_earn_no_confidence(fit, make_rows):
+    labels = np.random.default_rng(0).permutation(["a", "b"] * 25)
+    fitted, _ = fit({"folds": 5}, rows=[(text, str(y)) for (text, _), y in zip(make_rows(50), labels, strict=True)])
+    assert len(fitted.held_out_labels) == len(fitted.held_out_logits["word"]) >= 20
+    assert fitted.model.probabilities([text for text, _ in make_rows(60, seed=1)]).max(1).mean() < 0.7
+
+
+def test_77_classes_are_calibrated_and_the_fusion_keeps_up_with_its_best_view(fit):
+    def rows(each, seed):
+        """A text has three clues, each of which names its class half of the time."""
+        rng, labels = np.random.default_rng(seed), np.repeat(np.arange(77), each)
+        clues = np.where(rng.random((len(labels), 3)) < 0.5, labels[:, None], rng.integers(77, size=(len(labels), 3)))
+        names = [f"{chr(97 + number // 9)}{chr(97 + number % 9)}x" for number in range(77)]
+        return [(" ".join(names[clue] for clue in own), str(y)) for own, y in zip(clues, labels, strict=True)]
+
+    model, test = fit(rows=rows(20, 0), valid=rows(20, 2))[0].model, corpus_of(rows(20, 1))
+    scores, chances = score_model(model, model.logits(test.texts), test.labels), model.probabilities(test.texts)
+    np.testing.assert_allclose(chances.sum(1), 1)
+    assert chances.max(1).mean() == pytest.approx(scores["accuracy"], abs=0.06)
+    assert scores["accuracy"] > max(view["accuracy"] for view in scores["views"].values()) - 0.02
+
+
+@pytest.mark.parametrize("trained", ["word", "word,sentence"])
+def test_training_through_the_fusion_moves_only_the_named_views(fit, trained):
+    plain, further = (
+        fit({"preset": "cographnet", "refit": False}, own)[0].model for own in ({}, {"fusion": {"train": trained}})
+    )
+    moved = [name for name in plain.views if not plain.views[name].head.weight.equal(further.views[name].head.weight)]
+    assert moved == trained.split(",")
+
+
+def test_the_word_view_on_a_file_of_vectors_needs_no_encoder(fit, make_rows, tmp_path):
+    topics = {word: label for text, label in make_rows(99) for word in text.split()}
+    lines = [f"{word} {int(topic == 'food')} {int(topic == 'sport')}" for word, topic in topics.items()]
+    (tmp_path / "glove.txt").write_text("\n".join(lines))
+    settings = {"views": "word", "encoders": "no/such-encoder", "word": {"vectors": str(tmp_path / "glove.txt")}}
+    save_model(fit(settings)[0].model, tmp_path)
+    (tmp_path / "glove.txt").unlink()
+    assert load_model(tmp_path).probabilities(["garlic soup", "comet orbit"]).argmax(1).tolist() == [0, 1]
 
 
 def test_unlabelled_rows_join_the_graph(fit, make_rows):
@@ -107,14 +159,15 @@ def test_the_lexical_view_alone_needs_no_encoder(fit, tmp_path):
 
 
 def test_the_best_epoch_is_kept_and_patience_stops(fit, monkeypatch):
-    scores, weights = iter([0.5, 0.9, 0.7, 0.8, 1.0]), []
+    losses, weights = iter([0.9, 0.5, 0.7, 0.6, 0.1]), []
 
-    def validate(self, views, tuning):
-        weights.append(views["corpus"].head.weight.detach().clone())
-        return next(scores), 1.0
+    def validate(self, learner, fold):
+        weights.append(learner.members["corpus"].head.weight.detach().clone())
+        return 1.0, next(losses)
 
-    monkeypatch.setattr(stages._Run, "validate", validate)
-    kept = fit({"training": {"epochs": 5, "patience": 2}})[0].model.views["corpus"].head.weight
+    monkeypatch.setattr(Run, "_validate", validate)
+    model = fit({"views": "corpus", "refit": False, "training": {"epochs": 5, "patience": 2}})[0].model
+    kept = model.views["corpus"].head.weight
     assert [kept.equal(each) for each in weights] == [False, True, False, False]
 
 

@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -10,26 +12,16 @@ from sklearn.svm import LinearSVC
 from torch.nn import functional
 
 from gfnet.config import make_config
-from gfnet.corpus.words import Vocabulary, segment
+from gfnet.corpus.words import segment
+from gfnet.graphs.similarity import nearest_keywords
+from gfnet.ragged import Ragged
 from gfnet.views import VIEWS
-from gfnet.views.base import Documents, Draw, Shape, TrainingSet
+from gfnet.views.base import Draw, Shape, place_bands
+from gfnet.views.corpus import PLACE_SCALE
 from gfnet.views.fusion import Fusion
+from gfnet.views.vote import FLOOR, USUAL_SHARPNESS, Vote
 
 EXACT = {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0, "batch_sends": True, "heads": 3}
-
-
-@pytest.fixture
-def rows(make_rows):
-    return [*make_rows(30), ("", "food")]
-
-
-@pytest.fixture
-def data(rows):
-    torch.manual_seed(0)
-    vocabulary, words = Vocabulary.learn([text for text, _ in rows])
-    labels = np.unique([label for _, label in rows], return_inverse=True)[1]
-    documents = Documents(words, torch.randn(len(rows), 10))
-    return TrainingSet(documents, labels, vocabulary, Shape([4, 6], 3), lambda words: torch.randn(len(words), 10))
 
 
 def random_corpus_view(data, **settings):
@@ -45,10 +37,20 @@ def dense_gat(view, data):
     tfidf, pmi = torch.tensor(graph.from_documents.toarray()), torch.tensor(graph.from_keywords.toarray())
     adjacency = torch.vstack([torch.hstack([torch.zeros(documents, documents), tfidf.T]), torch.hstack([tfidf, pmi])])
     adjacency += torch.eye(len(adjacency))
-    bias = (adjacency if view.settings.edge_weights else adjacency.sign()).log()
+    adjacency = adjacency if view.settings.edge_weights else adjacency.sign()
+    bias = adjacency.log()
+    for row in range(documents if view.settings.places else 0):
+        words = data.documents.words[row].tolist()
+        for keyword, word in enumerate(view.words.tolist()):
+            if word in words:
+                band = place_bands(np.array([words.index(word)]), "cpu")
+                bias[row, documents + keyword] += PLACE_SCALE * view.placed(band).sum()
 
     def layer(projected, attention):
         values = projected.unflatten(1, (attention.heads, -1))
+        if view.settings.layer == "gcn":
+            roots = adjacency.sum(1).sqrt()
+            return torch.einsum("ij,jhd->ihd", adjacency / roots / roots[:, None], values)
         scores = (values * attention.target).sum(-1)[:, None] + (values * attention.source).sum(-1)[None]
         return torch.einsum("ijh,jhd->ihd", (functional.leaky_relu(scores, 0.2) + bias[..., None]).softmax(1), values)
 
@@ -59,8 +61,10 @@ def dense_gat(view, data):
 
 
 @pytest.mark.parametrize("edge_weights", [True, False])
-def test_the_corpus_view_is_a_gat_on_the_whole_graph(data, edge_weights):
-    view, batch = random_corpus_view(data, edge_weights=edge_weights), np.array([7, 30, 2, 11])
+@pytest.mark.parametrize("layer", ["gat", "gcn"])
+def test_the_corpus_view_is_a_network_on_the_whole_graph(data, layer, edge_weights):
+    view = random_corpus_view(data, layer=layer, edge_weights=edge_weights, places=layer == "gat")
+    batch = np.array([7, 30, 2, 11])
     expected = dense_gat(view, data)
     sampled = view(data.documents.take(batch), Draw(batch, batch, np.random.default_rng(0))).logits[:, 0]
     torch.testing.assert_close(sampled, expected[batch], rtol=1e-4, atol=1e-4)
@@ -86,6 +90,36 @@ def test_a_steps_documents_send_nothing(data):
     assert not torch.equal(logits(), before)
 
 
+def test_similarity_edges_go_to_the_nearest_with_a_positive_cosine():
+    edges = nearest_keywords(torch.tensor([[1.0, 0], [3, 4], [4, 3], [-1, 0]]), 1)
+    np.testing.assert_allclose(edges.toarray(), [[0, 0, 0.8, 0], [0, 0, 0.96, 0], [0, 0.96, 0, 0], [0] * 4], atol=1e-6)
+
+
+def test_the_vote_on_paper():
+    """The first sentence weighs tanh 1 and the second tanh 1/2."""
+    vote = Vote(Shape([2], classes=3, documents=3))
+    vote.keys, vote.labels = torch.tensor([[1.0, 0], [0, 1], [0, 1]]), torch.tensor([0, 1, 1])
+    cosines = np.tanh([1, 0.5]) / np.linalg.norm(np.tanh([1, 0.5]))
+    votes = np.array([1, 2, 0]) * np.exp(USUAL_SHARPNESS * np.append(cosines, 0))
+    shares = vote(Ragged(np.array([[5, 0], [0, 9]], np.float32), np.array([0, 2]))).exp()
+    np.testing.assert_allclose(shares[0], (1 - FLOOR) * votes / votes.sum() + FLOOR / 3, rtol=1e-5)
+
+
+def test_the_vote_trusts_the_encoder_that_tells_and_is_not_fooled_by_copies():
+    rng, labels = np.random.default_rng(0), np.tile(np.arange(100) % 2, 2)
+    vectors = np.tile(rng.normal(size=(100, 16)).astype(np.float32), (2, 1))
+    vectors[:, 0] += 3 * labels
+    vote = Vote(Shape([4, 12], classes=2, documents=200))
+    vote.fit(Ragged(vectors, np.arange(201)), torch.from_numpy(vectors), labels)
+    assert vote.sharpness[0] > 2 * vote.sharpness[1]
+
+
+def test_voters_past_the_limit_keep_the_classes_shares(data):
+    view = random_corpus_view(data, voters=6)
+    view.finish(data)
+    assert view.vote.labels.bincount().tolist() == [3, 2, 1]
+
+
 @pytest.mark.parametrize("longest", [1, 2, 3])
 def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
     view = VIEWS["lexical"].prepare(
@@ -99,7 +133,7 @@ def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
         tfidf.transform([text for text, _ in rows]), data.labels
     )
     texts = ["not good goal goal", "good unseen soup the", "", "unseen", *(text for text, _ in rows[:5])]
-    logits = view(Documents(data.vocabulary.number(texts), torch.empty(len(texts), 0))).logits[:, 0]
+    logits = view(replace(data.documents, terms=data.vocabulary.number(texts))).logits[:, 0]
     np.testing.assert_allclose(logits, svm.decision_function(tfidf.transform(texts)), atol=1e-4)
 
 
@@ -126,6 +160,17 @@ def test_fusion_recovers_the_true_weights():
     fusion = Fusion.fit(logits, rng.multinomial(1, truth).argmax(1))
     assert fusion.weights["two heads"] + fusion.weights["noise"] == pytest.approx([2, 0.5, 0], abs=0.1)
     np.testing.assert_allclose(fusion.probabilities(logits).sum(1), 1)
+
+
+@given(st.integers(0, 99), st.sampled_from([2, 20]), st.sampled_from([0, 0.5, 1]))
+def test_fusion_keeps_up_with_a_view_that_is_far_ahead(seed, classes, signal):
+    """Four weak views, at odd scales, share their mistakes."""
+    rng = np.random.default_rng(seed)
+    labels, (own, shared) = rng.integers(classes, size=3300), rng.normal(size=(2, 3300, 1, classes))
+    truth = np.eye(classes)[labels][:, None]
+    logits = {"best": 2.5 * truth + own, "weak": (signal * truth + shared) * np.array([0.1, 1, 3, 30])[:, None]}
+    chances = Fusion.fit({name: view[:300] for name, view in logits.items()}, labels[:300]).probabilities(logits)
+    assert np.mean(chances.argmax(1) == labels) > np.mean(logits["best"][:, 0].argmax(1) == labels) - 0.005
 
 
 def test_fusion_on_a_few_documents_is_not_certain():

@@ -16,6 +16,10 @@ class _Parser(ArgumentParser):
         self.exit(2, f"gfnet: {message}; see `{self.prog} --help`\n")
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a .csv, .tsv, .jsonl (each also .gz) or .parquet, or a dataset")
     group = parser.add_argument_group("reading DATA, when it is ambiguous")
@@ -26,11 +30,10 @@ def _add_data(parser: ArgumentParser) -> None:
 
 
 def _add_training(parser: ArgumentParser) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace a model that is already in DIR")
-    parser.add_argument("--preset", help="fast (the default), full or deep-fusion")
+    parser.add_argument("--preset", help="fast (the default), full, deep-fusion or cographnet")
     parser.add_argument("--config", type=Path, metavar="F.yaml", help="settings that override the preset")
     parser.add_argument("--encoders", metavar="A,B", help="Hugging Face names or folders")
-    parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the corpus view")
+    parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the graph views")
     parser.add_argument("--seed", type=int, metavar="N", help="seeds the split and the training")
     parser.add_argument("--zero", type=int, choices=(1, 2, 3), help="ZeRO stage, under the deepspeed launcher")
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="key=value", help="any setting")
@@ -59,6 +62,19 @@ def build_parser() -> ArgumentParser:
     train.add_argument("--valid", metavar="DATA", help="held-out rows, in place of a split of DATA")
     train.add_argument("--unlabelled", metavar="DATA", help="more texts for the graph")
     _add_training(train)
+    for saving in (demo, train):
+        saving.add_argument("--overwrite", action="store_true", help="replace a model that is already in DIR")
+
+    compare = command("compare", "score baselines, each view, the fusion and ablations on one corpus")
+    _add_data(compare)
+    compare.add_argument("--test", metavar="DATA", help="default: a fifth of DATA")
+    compare.add_argument("--unlabelled", metavar="DATA", help="more texts for the graph")
+    compare.add_argument("--seeds", type=int, default=3, metavar="N", help="default: %(default)s")
+    compare.add_argument("--ablations", type=_names, default=[], metavar="A,B", help="names from the manual, or all")
+    compare.add_argument("--against", type=_names, default=[], metavar="A,B", help="more encoders to score alone")
+    compare.add_argument("--baselines", action=BooleanOptionalAction, default=True, help="default: with them")
+    compare.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    _add_training(compare)
 
     evaluate = command("evaluate", "score a model on labelled rows", reads_model=True)
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of tables")

@@ -30,11 +30,13 @@ def run(arguments: Namespace) -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
 
-    split = make_split(corpus, config.held_out, config.seed)
+    examples = corpus.take(range(0, len(corpus), -(-len(corpus) // EXAMPLES)))
+    rest = corpus.take(row for row, text in enumerate(corpus.texts) if text not in examples.texts)
+    split = make_split(rest, config.held_out, config.seed)
     if (fitted := train_and_save(arguments, config, split)) is None:
         return
-    model, examples = fitted.model, split.held.take(range(0, len(split.held), -(-len(split.held) // EXAMPLES)))
-    print("\nWhich package is this docstring from? Some held-out ones:\n")
+    model = fitted.model
+    print("\nWhich package is this docstring from? Some that training never saw:\n")
     for text, label, chances in zip(examples.texts, examples.labels, model.probabilities(examples.texts), strict=True):
         print(f"  {printable(textwrap.shorten(text, 96))}")
         print(f"    predicted {model.classes[chances.argmax()]} ({chances.max():.0%}), truly {label}")

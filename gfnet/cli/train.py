@@ -29,8 +29,9 @@ def train_and_save(arguments: Namespace, config: Config, split: Split) -> "Fitte
         return None
     save_model(fitted.model, arguments.out, overwrite=arguments.overwrite)
     log.info("saved the model in %s", arguments.out)
-    print(f"Scores on {len(split.held):,} held-out documents, which also chose the epoch and the fusion weights:\n")
-    print(view_table(score_model(fitted.model, fitted.held_out_logits, split.held.given_labels)))
+    held = len(fitted.held_out_labels)
+    print(f"Scores on {held:,} held-out documents, which also chose the epochs and the fusion weights:\n")
+    print(view_table(score_model(fitted.model, fitted.held_out_logits, fitted.held_out_labels)))
     return fitted
 
 

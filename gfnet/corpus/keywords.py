@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
 from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, renumber, tfidf
+from gfnet.corpus.words import UNKNOWN
 from gfnet.ragged import Ragged, owners, places
 
 
@@ -21,6 +22,12 @@ class Keywords:
     def links(self, documents: Ragged) -> csr_array:
         """[documents, keywords]: the TF-IDF of every keyword that a document contains."""
         return tfidf(count_terms(renumber(documents, self.words), len(self)), self.idf)
+
+    def first_places(self, documents: Ragged) -> np.ndarray:
+        """For each entry of `links`, how many words of the document come before the keyword."""
+        keywords, lengths = renumber(documents, self.words).values, documents.lengths
+        known = keywords != UNKNOWN
+        return places(lengths)[known][np.unique((owners(lengths) << 32 | keywords)[known], return_index=True)[1]]
 
 
 def choose_keywords(documents: Ragged, settings: GraphSettings) -> Keywords:

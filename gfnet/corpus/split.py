@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Set
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 MAX_CLASSES = 2000
+ENOUGH_HELD = 300  # to fit a handful of fusion weights
 
 
 @dataclass(frozen=True)
@@ -18,17 +21,27 @@ class Split:
     train: Corpus  # labelled or not; holds every class
     held: Corpus  # all labelled
     classes: list[str]
+    given: bool = False  # the user chose the held-out rows, so nothing may train on them
+
+    @property
+    def rows(self) -> Corpus:
+        return self.train + self.held
+
+    def folds(self, share: float, seed: int, most: int) -> list[np.ndarray]:
+        """Disjoint sets of `rows` to hold out in turn: `held`, and more while they add up to too few."""
+        rows = self.rows
+        folds = [list(range(len(self.train), len(rows)))]
+        while len(folds) < most and sum(map(len, folds)) < ENOUGH_HELD:
+            if not (fold := _choose(rows, share, seed, set(chain(*folds)))):
+                break
+            folds.append(sorted(fold))
+        return list(map(np.array, folds))
 
 
-def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
-    """Training and held-out rows, each in the corpus's order.
-
-    About `share` of each class is held out: one row at least, but never its last. Equal texts go
-    to the same side, and unlabelled rows always train.
-    """
+def _choose(corpus: Corpus, share: float, seed: int, taken: Set[int] = frozenset()) -> set[int]:
     copies: dict[str, list[int]] = defaultdict(list)
     for row, (text, label) in enumerate(zip(corpus.texts, corpus.labels, strict=True)):
-        if label is not None:
+        if label is not None and row not in taken:
             copies[text].append(row)
     groups = list(copies.values())
 
@@ -42,6 +55,16 @@ def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
             for label, count in labels.items():
                 room[label] -= count
                 sizes[label] -= count
+    return held
+
+
+def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
+    """Training and held-out rows, each in the corpus's order.
+
+    About `share` of each class is held out: one row at least, but never its last. Equal texts go
+    to the same side, and unlabelled rows always train.
+    """
+    held = _choose(corpus, share, seed)
     return corpus.take(row for row in range(len(corpus)) if row not in held), corpus.take(sorted(held))
 
 
@@ -81,4 +104,4 @@ def make_split(
     blank = train.labels.count(None)
     counts = len(classes), len(train) - blank, blank, len(held)
     log.info("{:,} classes; {:,} labelled, {:,} unlabelled and {:,} held-out documents".format(*counts))
-    return Split(train, held, classes)
+    return Split(train, held, classes, given=valid is not None)

@@ -1,4 +1,4 @@
-"""Texts as sequences of numbered words. Only the graph and the n-grams read these."""
+"""Texts as sequences of numbered words. Only the graphs and the n-grams read these."""
 
 import unicodedata
 from collections import defaultdict
@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, count
 
+import numpy as np
 import regex
+from icu4py.breakers import WordBreaker
 
 from gfnet.ragged import Ragged
 
 UNKNOWN = -1
 PIECES_REMEMBERED = 2**18
 
-# Saved models depend on this pattern. A character of an unspaced script is a word of its own.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[\w--[{_UNSPACED}]]+(?:'[a-z]+)?|[{_UNSPACED}\p{{So}}!?]", regex.VERSION1)
+# Saved models depend on these patterns. ICU's dictionaries find the words in a run of an unspaced script.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_RUN = regex.compile(rf"[\w&&[{_UNSPACED}]]+", regex.VERSION1)
+_WORD = regex.compile(rf"[\w--[{_UNSPACED}]]+(?:'[a-z]+)?|{_RUN.pattern}|[\p{{So}}!?]", regex.VERSION1)
 
 # Function words alone. Negations change a text's meaning, so they stay.
 STOP_WORDS = frozenset(
@@ -31,22 +34,41 @@ STOP_WORDS = frozenset(
 )
 
 
-def segment(text: str) -> list[str]:
+def _runs(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
 
 
-def _number(texts: Sequence[str], number_of: Callable[[str], int]) -> Ragged:
-    """No word spans a space, so each distinct piece between spaces is segmented only once."""
+def _words_of(run: str) -> Iterable[str]:
+    return WordBreaker(run, "und") if _RUN.match(run) else (run,)
+
+
+def segment(text: str) -> list[str]:
+    return _runs(text) if text.isascii() else [word for run in _runs(text) for word in _words_of(run)]
+
+
+def _spell(text: str) -> list[str]:
+    """As `segment`, but an unspaced run gives its characters, and then its longer words, each standing alone."""
+    terms: list[str] = []
+    for run in _runs(text):
+        if _RUN.match(run):
+            terms += [*run, *(term for word in _words_of(run) if len(word) > 1 for term in ("", word)), ""]
+        else:
+            terms.append(run)
+    return terms
+
+
+def _number(texts: Sequence[str], number_of: Callable[[str], int], cut: Callable[[str], list[str]] = segment) -> Ragged:
+    """No word spans a space, so each distinct piece between spaces is cut only once."""
 
     @lru_cache(PIECES_REMEMBERED)
     def numbers(piece: str) -> tuple[int, ...]:
-        return tuple(map(number_of, segment(piece)))
+        return tuple(map(number_of, cut(piece)))
 
     return Ragged.of([list(chain.from_iterable(map(numbers, text.split()))) for text in texts])
 
 
 class Vocabulary:
-    """The words of the training documents, numbered in order of appearance."""
+    """The words of the training documents in order of appearance, and then the characters of unspaced ones."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self.words = list(words)
@@ -56,10 +78,27 @@ class Vocabulary:
     def learn(cls, texts: Sequence[str]) -> tuple["Vocabulary", Ragged]:
         numbers: dict[str, int] = defaultdict(count().__next__)
         documents = _number(texts, numbers.__getitem__)
-        return cls(numbers), documents
+        characters = (character for word in numbers if not word.isascii() and _RUN.match(word) for character in word)
+        return cls(dict.fromkeys(chain(numbers, characters))), documents
 
     def __len__(self) -> int:
         return len(self.words)
 
+    @property
+    def is_content(self) -> np.ndarray:
+        """Which words the graphs take."""
+        return np.array([word not in STOP_WORDS for word in self.words], bool)
+
     def number(self, texts: Sequence[str]) -> Ragged:
-        return _number(texts, lambda word: self._numbers.get(word, UNKNOWN))
+        return _number(texts, self._number_of)
+
+    def spell_out(self, texts: Sequence[str], words: Ragged) -> Ragged:
+        """What the n-grams read: `words`, the texts' own numbers, unless a text has an unspaced script.
+
+        There, a dictionary misses names and new words, which pairs of characters still catch.
+        """
+        unspaced = any(not text.isascii() and _RUN.search(unicodedata.normalize("NFKC", text)) for text in texts)
+        return _number(texts, self._number_of, _spell) if unspaced else words
+
+    def _number_of(self, word: str) -> int:
+        return self._numbers.get(word, UNKNOWN)

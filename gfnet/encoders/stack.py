@@ -23,6 +23,13 @@ class Encoded(NamedTuple):
     vectors: Tensor  # [documents, sum of widths]
     sentences: Ragged  # each document's [sentences, sum of widths]
 
+    def take(self, rows: np.ndarray) -> "Encoded":
+        return Encoded(self.vectors[rows], self.sentences.take(rows))
+
+    def to(self, device: torch.device) -> "Encoded":
+        """The sentences are far more, and stay in main memory until a batch needs them."""
+        return self._replace(vectors=self.vectors.to(device))
+
 
 class EncoderStack(nn.Module):
     """Joins the encoders' mean-pooled vectors (deep fusion, eq. 4)."""
@@ -48,19 +55,21 @@ class EncoderStack(nn.Module):
         """Vectors [documents, sum of widths], with gradient."""
         return torch.cat([encoder(windows) for encoder, windows in zip(self.members, tokens, strict=True)], dim=1)
 
-    def encode(self, texts: Sequence[str], *, cached: bool = False, what: str = "texts") -> Encoded:
-        """On the CPU, from one pass of each encoder. Equal texts are encoded once."""
+    def encode(
+        self, texts: Sequence[str], *, cached: bool = False, what: str = "texts", sentences: bool = True
+    ) -> Encoded:
+        """On the CPU, from one pass of each encoder. Equal texts are encoded once. Unwanted sentences get no width."""
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         vectors: list[np.ndarray] = [np.empty((len(distinct), 0), np.float32)]
-        sentences, offsets = [], np.arange(len(distinct) + 1)
+        means, offsets = [], np.arange(len(distinct) + 1)
         for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True), 1):
             sums = _sentence_sums(encoder, windows, cached, f"encoder {number}/{len(self.members)} on {what}")
             offsets = windows.sentences.offsets
             vectors.append(np.add.reduceat(sums, offsets[:-1]) / windows.sizes[:, None].astype(np.float32))
-            sentences.append(np.divide(sums, np.maximum(windows.sentences.values, 1)[:, None], out=sums))
+            sizes = np.maximum(windows.sentences.values, 1)[:, None].astype(np.float32)
+            means.append(sums[:, : encoder.width * sentences] / sizes)
         rows = np.array([distinct[text] for text in texts], np.int64)
-        joined = Ragged(np.hstack(sentences or vectors), offsets)
-        return Encoded(torch.from_numpy(np.hstack(vectors)[rows]), joined.take(rows))
+        return Encoded(torch.from_numpy(np.hstack(vectors)), Ragged(np.hstack(means or vectors), offsets)).take(rows)
 
 
 def _sentence_sums(encoder: Encoder, windows: Windows, cached: bool, description: str) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The document–keyword graph and its sampler."""
+"""The document–keyword graph and its sampler, and each document's word and sentence graphs."""

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
 from gfnet.corpus.keywords import Keywords, choose_keywords
 from gfnet.corpus.tfidf import renumber
-from gfnet.corpus.words import STOP_WORDS, Vocabulary
+from gfnet.corpus.words import Vocabulary
 from gfnet.graphs.pmi import positive_pmi
 from gfnet.ragged import Ragged
 
@@ -22,12 +21,12 @@ class CorpusGraph:
 
     keywords: Keywords
     from_documents: csr_array  # [keywords, documents] TF-IDF
-    from_keywords: csr_array  # [keywords, keywords] PMI
+    from_keywords: csr_array  # [keywords, keywords] PMI or cosine
 
 
 def build_corpus_graph(documents: Ragged, vocabulary: Vocabulary, settings: GraphSettings) -> CorpusGraph:
-    is_content = np.array([word not in STOP_WORDS for word in vocabulary.words], bool)
-    content = documents.where(is_content[documents.values])
+    """With PMI edges, which the corpus view may then replace."""
+    content = documents.where(vocabulary.is_content[documents.values])
     keywords = choose_keywords(content, settings)
-    pmi = positive_pmi(renumber(content, keywords.words), len(keywords), settings.window, settings.max_pmi_edges)
+    pmi = positive_pmi(renumber(content, keywords.words), len(keywords), settings.window, settings.neighbours)
     return CorpusGraph(keywords, keywords.links(content).T.tocsr(), pmi)

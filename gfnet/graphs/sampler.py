@@ -17,6 +17,7 @@ class Edges(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     bias: np.ndarray  # log weight, plus the log of how many edges this one stands for
+    entries: np.ndarray  # the edge's place in its matrix; -1 for a self-loop
 
     def where(self, keep: np.ndarray) -> "Edges":
         return Edges(*(field[keep] for field in self))
@@ -43,7 +44,7 @@ def _incoming(
     shift = (start * degree).astype(np.int64)
     chosen = matrix.indptr[rows][row] + (places(kept) * degree[row] + shift[row]) // kept[row]
     bias = np.log(degree[row] / kept[row]) + (np.log(matrix.data[chosen]) if weighted else 0)
-    return Edges(matrix.indices[chosen], row, bias)
+    return Edges(matrix.indices[chosen], row, bias, chosen)
 
 
 def _number(first: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +58,7 @@ def _number(first: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _with_self_loops(targets: int, *parts: Edges) -> Edges:
-    loops = Edges(np.arange(targets), np.arange(targets), np.zeros(targets))
+    loops = Edges(np.arange(targets), np.arange(targets), np.zeros(targets), np.full(targets, -1))
     return Edges(*map(np.concatenate, zip(loops, *parts, strict=True)))
 
 

@@ -120,7 +120,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     """Needs no network, and runs no code from the folder."""
     manifest = _read_manifest(folder)
     config, files, device = manifest.config, (folder / manifest.files).absolute(), device or default_device()
-    encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.uses_encoders)]
+    encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.encodes_documents)]
     try:
         vocabulary = Vocabulary(json.loads((files / "vocabulary.json").read_bytes()))
         views: dict[str, View] = {name: VIEWS[name](config, manifest.shapes[name]) for name in config.views}

@@ -16,14 +16,17 @@ from gfnet.views.fusion import Fusion
 
 TEXTS_PER_BLOCK = 16384  # encoded together, which bounds memory and lets equal lengths share a call
 DOCUMENTS_PER_CALL = 1024
+WORDS_PER_CALL = 16384  # a call ends with the document that passes this
 
 Outputs = Iterator[dict[str, Output]]
 
 
 def run_views(views: Mapping[str, View], documents: Documents) -> Outputs:
     """The views' outputs for new documents, a few at a time."""
-    for first in range(0, len(documents), DOCUMENTS_PER_CALL):
-        batch = documents.take(np.arange(first, min(first + DOCUMENTS_PER_CALL, len(documents))))
+    rows = np.arange(len(documents))
+    call_of = rows // DOCUMENTS_PER_CALL + documents.words.offsets[:-1] // WORDS_PER_CALL
+    for own in np.split(rows, np.flatnonzero(np.diff(call_of)) + 1):
+        batch = documents.take(own)
         with torch.no_grad():
             outputs = {name: view(batch) for name, view in views.items()}
         yield outputs
@@ -52,14 +55,14 @@ class Model:
         """[texts, classes]"""
         return self.fusion.probabilities(self.logits(texts))
 
-    def embed(self, texts: Sequence[str], view: str | None = None) -> np.ndarray:
+    def embed(self, texts: Sequence[str], view: str | None = None, *, cached: bool = False) -> np.ndarray:
         """[texts, width]: the views' vectors, or one view's, each at unit length and joined."""
-        views = {name: module for name, module in self.views.items() if module.reads_vectors}
+        views = {name: module for name, module in self.views.items() if module.has_vector}
         if view is not None and view not in views:
             raise GfnetError(f"the model has no {view!r} vector; it has {', '.join(views) or 'none'}")
         if not views:
             raise GfnetError("none of the model's views has a vector")
-        calls = self._run({view: views[view]} if view else views, texts, cached=False)
+        calls = self._run({view: views[view]} if view else views, texts, cached)
         vectors = ([functional.normalize(o.vector) for o in call.values() if o.vector is not None] for call in calls)
         return np.concatenate([torch.cat(parts, dim=1).numpy(force=True) for parts in vectors])
 
@@ -69,5 +72,5 @@ class Model:
         for first in range(0, len(texts), TEXTS_PER_BLOCK):
             block = texts[first : first + TEXTS_PER_BLOCK]
             what = f"texts {first + 1:,}-{first + len(block):,} of {len(texts):,}"
-            vectors = self.encoders.encode(block, cached=cached, what=what).vectors.to(self.device)
-            yield from run_views(views, Documents(self.vocabulary.number(block), vectors))
+            encoded = self.encoders.encode(block, cached=cached, what=what, sentences=self.config.reads_sentences)
+            yield from run_views(views, Documents.read(block, self.vocabulary, encoded.to(self.device)))

@@ -1,17 +1,23 @@
 # "Graph-based deep fusion for architectural text representation", as the paper states it.
 encoders: [bert-base-uncased, roberta-base]
+encoders_by_language:
+  zh: [google-bert/bert-base-chinese, FacebookAI/xlm-roberta-base]
+  other: [google-bert/bert-base-multilingual-cased, FacebookAI/xlm-roberta-base]
 tune: true
 views: [corpus]
 graph:
   min_documents: 1
-  max_pmi_edges: null
+  neighbours: null
 corpus:
   edge_weights: false
+  places: false
+  voters: 0
   keyword_vectors: false
   batch_sends: true
   link_dropout: 0
 tuning:
   epochs: 60
+  patience: 8
   batch_size: 5
   learning_rate: 5.0e-5
   encoder_learning_rate: 5.0e-5

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -25,10 +25,14 @@ class Batch:
 
 
 class Learner(nn.Module):
-    def __init__(self, views: Mapping[str, View], encoders: EncoderStack | None) -> None:
+    def __init__(self, views: Mapping[str, View], encoders: EncoderStack | None = None) -> None:
         super().__init__()
         self.encoders = encoders
         self.views = nn.ModuleDict(views)
+
+    @property
+    def members(self) -> dict[str, View]:
+        return cast(dict[str, View], dict(self.views))
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, summed over the documents and averaged over the heads, and the vectors."""
@@ -41,7 +45,7 @@ class Learner(nn.Module):
 
     def groups(self, schedule: Schedule) -> list[dict[str, Any]]:
         """The parameters by peak rate and weight decay. Biases and norms do not decay."""
-        rates = dict.fromkeys(self.views.parameters(), schedule.learning_rate)
+        rates = dict.fromkeys(self.parameters(), schedule.learning_rate)
         if self.encoders is not None and isinstance(schedule, TuningSchedule):
             for encoder in self.encoders.members:
                 for parameter, depth in _depths(encoder.model).items():
@@ -51,6 +55,30 @@ class Learner(nn.Module):
             if parameter.requires_grad:
                 groups[rate, schedule.weight_decay * (parameter.dim() > 1)].append(parameter)
         return [{"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()]
+
+
+class FusionLearner(Learner):
+    """Trains some views through CoGraphNet's eq. 6, with learned coefficients. The others answer as for new texts."""
+
+    def __init__(self, views: Mapping[str, View], trained: Collection[str]) -> None:
+        super().__init__(views)
+        self.frozen = [name for name in views if name not in trained]
+        self.alphas = nn.Parameter(torch.ones(len(views), device=next(self.buffers()).device))
+        for name in self.frozen:
+            views[name].requires_grad_(False).eval().refresh()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self.frozen:
+            self.views[name].eval()
+        return self
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        outputs = [
+            view(batch.documents, None if name in self.frozen else batch.draw) for name, view in self.views.items()
+        ]
+        fused = (self.alphas[:, None, None] * torch.stack([output.logits.mean(1) for output in outputs])).mean(0)
+        return functional.cross_entropy(fused, batch.labels, reduction="sum"), batch.documents.vectors
 
 
 def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:

@@ -36,15 +36,21 @@ def _accumulate(engine: Engine, step: Step, planner: Planner) -> float:
     return ranks.sum(total).item()
 
 
-def train(learner: Learner, planner: Planner, validate: Callable[[], tuple[float, float]], zero: int) -> None:
-    """Leaves the learner with its best epoch's weights. `validate` gives held-out accuracy and loss."""
+def train(
+    learner: Learner, planner: Planner, validate: Callable[[], tuple[float, float]] | None, zero: int, epochs: int
+) -> int:
+    """Runs the first `epochs` of the schedule, and leaves the learner with the weights of the epoch that it returns.
+
+    `validate` gives the held-out accuracy and loss. Tuning keeps the most accurate epoch, since its loss
+    is uncalibrated, and other training the one of least loss. Without `validate`, the last is kept.
+    """
     schedule, ranks = planner.schedule, planner.ranks
     engine = make_engine(learner, lambda module: module.groups(schedule), schedule, ranks, zero)
     torch.manual_seed(planner.seed + ranks.rank)
     steps = schedule.epochs * planner.steps_per_epoch
-    best, best_epoch, best_weights = (-math.inf, 0.0), 0, []
-    with progress("training", steps, "step") as bar:
-        for epoch in range(1, schedule.epochs + 1):
+    best, best_epoch, best_weights = (math.inf, math.inf), epochs, []
+    with progress("training", epochs * planner.steps_per_epoch, "step") as bar:
+        for epoch in range(1, epochs + 1):
             engine.module.train()
             losses = []
             for number, step in enumerate(planner.steps(epoch), (epoch - 1) * planner.steps_per_epoch + 1):
@@ -57,16 +63,20 @@ def train(learner: Learner, planner: Planner, validate: Callable[[], tuple[float
 
             engine.publish()
             learner.eval()
+            if validate is None:
+                continue
             accuracy, loss = validate()
             if not math.isfinite(loss):
                 raise GfnetError(f"the held-out loss became {loss} in epoch {epoch}; lower the learning rate")
             log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, sum(losses) / len(losses), 100 * accuracy)
-            if (accuracy, -loss) > best:
-                best, best_epoch = (accuracy, -loss), epoch
+            if (standing := (-accuracy if planner.tokens else 0.0, loss)) < best:
+                best, best_epoch = standing, epoch
                 best_weights = [parameter.detach().to("cpu", copy=True) for parameter in learner.parameters()]
             elif epoch - best_epoch >= schedule.patience:
                 break
     engine.close()
-    log.info("keeping epoch %d", best_epoch)
-    for parameter, weights in zip(learner.parameters(), best_weights, strict=True):
-        parameter.detach().copy_(weights)
+    if best_weights:
+        log.info("keeping epoch %d", best_epoch)
+        for parameter, weights in zip(learner.parameters(), best_weights, strict=True):
+            parameter.detach().copy_(weights)
+    return best_epoch

@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from gfnet.encoders.stack import EncoderStack
+from gfnet.encoders.stack import Encoded, EncoderStack
+from gfnet.ragged import Ragged, offsets_of
 
 
 def launched() -> bool:
@@ -28,9 +30,21 @@ class Ranks:
             distributed.all_reduce(tensor)
         return tensor
 
-    def encode(self, encoders: EncoderStack, texts: Sequence[str], what: str, cached: bool = False) -> Tensor:
+    def encode(
+        self, encoders: EncoderStack, texts: Sequence[str], what: str, cached: bool = False, sentences: bool = False
+    ) -> Encoded:
         """Every rank encodes its share of the texts and gets all the vectors."""
-        share = slice(self.rank, None, self.size)
-        vectors = torch.zeros(len(texts), sum(encoders.widths), device=self.device)
-        vectors[share] = encoders.encode(texts[share], cached=cached, what=what).vectors.to(self.device)
-        return self.sum(vectors)
+        own = encoders.encode(texts[self.rank :: self.size], cached=cached, what=what, sentences=sentences)
+        if self.size == 1:
+            return own.to(self.device)
+        rows = np.arange(self.rank, len(texts), self.size)
+        offsets = offsets_of(self._gather(own.sentences.lengths, rows, len(texts)).cpu())
+        places = Ragged(np.arange(offsets[-1]), offsets).take(rows).values
+        joined = Ragged(self._gather(own.sentences.values, places, offsets[-1]).cpu().numpy(), offsets)
+        return Encoded(self._gather(own.vectors, rows, len(texts)), joined)
+
+    def _gather(self, own: Tensor | np.ndarray, rows: np.ndarray, count: int) -> Tensor:
+        part = torch.as_tensor(own, device=self.device)
+        whole = part.new_zeros(count, *part.shape[1:])
+        whole[rows] = part
+        return self.sum(whole)

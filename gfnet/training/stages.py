@@ -1,121 +1,110 @@
-"""A run from corpus to model: encode, tune, fit the remaining views, fuse."""
+"""A run from corpus to model: encode, tune, fit the views on folds, fuse, and refit on every row."""
 
-from collections.abc import Mapping
-from functools import partial
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.language import localise
 from gfnet.corpus.split import Split
-from gfnet.corpus.words import Vocabulary
-from gfnet.encoders.stack import EncoderStack
-from gfnet.model.model import Model, gather_logits, run_views
+from gfnet.model.model import Model
 from gfnet.progress import log
-from gfnet.training import loop
-from gfnet.training.batches import Planner
-from gfnet.training.learner import Learner, freeze_lower_layers
+from gfnet.training.learner import FusionLearner, Learner
 from gfnet.training.ranks import Ranks
+from gfnet.training.run import Fold, Run
 from gfnet.views import VIEWS
-from gfnet.views.base import UNLABELLED, ConvexView, Documents, Shape, TrainingSet, View
+from gfnet.views.base import ConvexView, View
 from gfnet.views.fusion import Fusion
-from gfnet_kernels import choose_implementation
+
+ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
 
 
 class Fitted(NamedTuple):
     model: Model
-    held_out_logits: dict[str, np.ndarray]
+    held_out_logits: dict[str, np.ndarray]  # each row's from views that had not seen it
+    held_out_labels: list[str]
+    seconds: dict[str, float]  # that each view took to train
 
 
-def _class_numbers(corpus: Corpus, classes: list[str]) -> np.ndarray:
-    numbers = {label: number for number, label in enumerate(classes)}
-    return np.array([UNLABELLED if label is None else numbers[label] for label in corpus.labels])
+class _Stages:
+    """Fits the views on one fold after another, and remembers what a refit needs to know."""
 
+    def __init__(self, run: Run, refits: bool) -> None:
+        self.run, self.config, self.refits = run, run.config, refits
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.kept_epochs: dict[str, int] = {}
 
-class _Run:
-    """What the stages share."""
+    def fit_views(self, fold: Fold) -> dict[str, View]:
+        config = self.config
+        views: dict[str, View] = {
+            name: self._prepare(name, fold) for name in config.views if config.tune and name in config.TUNED
+        }
+        if views:
+            with self._clock(*views):
+                self.run.tune(views, fold)
+        for name in config.views:
+            if name not in views:
+                with self._clock(name):
+                    views[name] = self._fit_view(name, fold)
+        if config.fusion.train:
+            log.info("training through the fusion: %s", ", ".join(config.fusion.train))
+            with self._clock(*views):
+                self._train("fusion", FusionLearner(views, config.fusion.train), fold)
+        for name, view in views.items():
+            with self._clock(name):
+                view.finish(fold.data)
+                view.eval().refresh()
+        return {name: views[name] for name in config.views}
 
-    def __init__(self, config: Config, split: Split, ranks: Ranks) -> None:
-        self.config, self.split, self.ranks = config, split, ranks
-        self.encoders = EncoderStack.load(config.encoders if config.uses_encoders else (), config).to(ranks.device)
-        precision = "bf16" if any(encoder.bf16 for encoder in self.encoders.members) else "fp32"
-        kernel = choose_implementation(ranks.device).name
-        log.info("%d × %s, %s, graph attention by %s", ranks.size, ranks.device.type, precision, kernel)
+    @contextmanager
+    def _clock(self, *names: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        for name in names:
+            self.seconds[name] += (time.perf_counter() - start) / len(names)
 
-        encode = partial(ranks.encode, self.encoders, cached=config.cache)
-        vocabulary, words = Vocabulary.learn(split.train.texts)
-        self.data = TrainingSet(
-            Documents(words, encode(split.train.texts, "documents")),
-            _class_numbers(split.train, split.classes),
-            vocabulary,
-            Shape(self.encoders.widths, len(split.classes)),
-            partial(encode, what="words"),
-        )
-        self.held_labels = _class_numbers(split.held, split.classes)
-        if not config.tune:
-            self.held = self.read_held(cached=config.cache)
+    def _prepare(self, name: str, fold: Fold) -> View:
+        torch.manual_seed(self.config.seed)  # so that a view is the same whatever the other views are
+        return VIEWS[name].prepare(self.config, fold.data).to(self.run.ranks.device)
 
-    def read_held(self, cached: bool = False) -> Documents:
-        texts = self.split.held.texts
-        return Documents(
-            self.data.vocabulary.number(texts), self.ranks.encode(self.encoders, texts, "held-out", cached)
-        )
-
-    def held_logits(self, views: Mapping[str, View]) -> dict[str, np.ndarray]:
-        for view in views.values():
-            view.eval().refresh()
-        return gather_logits(run_views(views, self.held))
-
-    def validate(self, views: Mapping[str, View], tuning: bool) -> tuple[float, float]:
-        if tuning:
-            self.held = self.read_held()
-        logits = torch.from_numpy(np.concatenate(list(self.held_logits(views).values()), axis=1)).mean(1)
-        labels = torch.from_numpy(self.held_labels)
-        scores = torch.stack([(logits.argmax(1) == labels).float().mean(), functional.cross_entropy(logits, labels)])
-        # Ranks on unlike hardware may round differently, and must still stop at the same epoch.
-        accuracy, loss = self.ranks.sum(scores.to(self.ranks.device) * (self.ranks.rank == 0)).tolist()
-        return accuracy, loss
-
-    def tune(self, views: Mapping[str, View]) -> None:
-        """Trains the encoders with the views that read them, then encodes everything afresh."""
-        schedule, tokens = self.config.tuning, self.encoders.tokenize(self.split.train.texts)
-        windows = np.max([each.documents.lengths for each in tokens], axis=0)
-        if long := int((windows[self.data.labelled] > schedule.windows).sum()):
-            log.info("%d documents exceed tuning.windows=%d; each step reads a random part", long, schedule.windows)
-        if schedule.frozen is not None:
-            freeze_lower_layers(self.encoders, schedule.frozen)
-        log.info("tuning the encoders with: %s", ", ".join(views))
-        planner = Planner(self.data, tokens, schedule, self.ranks, self.config.seed)
-        loop.train(Learner(views, self.encoders), planner, partial(self.validate, views, True), self.config.zero)
-        self.data.documents.vectors.copy_(self.ranks.encode(self.encoders, self.split.train.texts, "documents"))
-        self.held = self.read_held()
-
-    def fit_view(self, name: str, view: View) -> None:
-        """Trains one view on vectors that stand still."""
+    def _fit_view(self, name: str, fold: Fold) -> View:
+        """On vectors that stand still."""
         log.info("fitting the %s view", name)
+        view, data = self._prepare(name, fold), fold.data
         if isinstance(view, ConvexView):
-            view.solve(self.data.documents.take(self.data.labelled), self.data.labels[self.data.labelled])
+            view.solve(data.documents.take(data.labelled), data.labels[data.labelled])
         else:
-            planner = Planner(self.data, [], self.config.training, self.ranks, self.config.seed)
-            loop.train(
-                Learner({name: view}, None), planner, partial(self.validate, {name: view}, False), self.config.zero
-            )
+            self._train(name, Learner({name: view}), fold)
+        return view
+
+    def _train(self, name: str, learner: Learner, fold: Fold) -> None:
+        """The first fold chooses the epoch. The rest stop there, so that the fusion's weights hold for the refit."""
+        schedule = self.config.schedule_of(name)
+        if self.refits and len(fold.held) < ENOUGH_TO_STOP:
+            self.kept_epochs.setdefault(name, schedule.epochs)
+        self.kept_epochs[name] = self.run.train(learner, fold, schedule, self.kept_epochs.get(name))
 
 
 def fit(config: Config, split: Split, ranks: Ranks) -> Fitted:
     """Every rank calls this with the same arguments and gets the same model."""
-    run = _Run(config, split, ranks)
-    torch.manual_seed(config.seed)
-    views: dict[str, View] = {name: VIEWS[name].prepare(config, run.data).to(ranks.device) for name in config.views}
-    joint = {name: view for name, view in views.items() if config.tune and view.reads_vectors}
-    if joint:
-        run.tune(joint)
-    for name, view in views.items():
-        if name not in joint:
-            run.fit_view(name, view)
-    logits = run.held_logits(views)
-    fusion = Fusion.fit(logits, run.held_labels)
-    return Fitted(Model(config, split.classes, run.data.vocabulary, run.encoders, views, fusion, ranks.device), logits)
+    config = localise(config, split.train.texts)
+    refits = config.refit and not config.tune and not split.given
+    stages = _Stages(run := Run(config, split, ranks), refits)
+    folds, parts = split.folds(config.held_out, config.seed, config.folds if refits else 1), []
+    for number, held in enumerate(folds, 1):
+        if refits:
+            log.info("fold %d of %d, with %d rows held out", number, len(folds), len(held))
+        views = stages.fit_views(fold := run.fold(held))
+        parts.append(fold.held_logits(views))
+    logits, held = {name: np.concatenate([part[name] for part in parts]) for name in views}, np.concatenate(folds)
+    if refits:
+        log.info("refitting on all %d rows", len(run.rows))
+        views = stages.fit_views(fold := run.fold(held[:0]))
+    fusion = Fusion.fit(logits, run.labels[held])
+    model = Model(config, split.classes, fold.data.vocabulary, run.encoders, views, fusion, ranks.device)
+    return Fitted(model, logits, run.rows.take(held).given_labels, dict(stages.seconds))

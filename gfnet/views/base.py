@@ -6,13 +6,21 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
 from gfnet.corpus.words import Vocabulary
+from gfnet.encoders.stack import Encoded
 from gfnet.ragged import Ragged
 
 UNLABELLED = -1
+PLACE_BANDS = 16
+
+
+def place_bands(places: np.ndarray, device: torch.device) -> Tensor:
+    """Groups places in a text into bands that widen by √2, so that a title stands apart from the body."""
+    return torch.from_numpy(np.minimum(2 * np.log2(1 + places / 2), PLACE_BANDS - 1).astype(np.int64)).to(device)
 
 
 @dataclass(frozen=True)
@@ -20,22 +28,30 @@ class Documents:
     """Texts as the views read them."""
 
     words: Ragged
+    terms: Ragged  # for the n-grams; see `Vocabulary.spell_out`
     vectors: Tensor  # [documents, sum of the encoders' widths]
+    sentences: Ragged  # each document's [sentences, that width]
+
+    @classmethod
+    def read(cls, texts: Sequence[str], vocabulary: Vocabulary, encoded: Encoded) -> "Documents":
+        words = vocabulary.number(texts)
+        return cls(words, vocabulary.spell_out(texts, words), *encoded)
 
     def __len__(self) -> int:
         return len(self.words)
 
     def take(self, rows: np.ndarray) -> "Documents":
-        return Documents(self.words.take(rows), self.vectors[rows])
+        return Documents(self.words.take(rows), self.terms.take(rows), self.vectors[rows], self.sentences.take(rows))
 
 
 @dataclass(frozen=True)
 class Shape:
     """With the settings, this fixes the size of every tensor of a view."""
 
-    widths: list[int]  # of the encoders
+    widths: list[int]  # of the encoders, or of a file of word vectors
     classes: int
-    terms: int = 0  # keywords or n-grams
+    terms: int = 0  # keywords, words or n-grams
+    documents: int = 0  # those that vote
 
 
 @dataclass(frozen=True)
@@ -46,7 +62,7 @@ class TrainingSet:
     labels: np.ndarray  # class numbers, or UNLABELLED
     vocabulary: Vocabulary
     shape: Shape
-    encode: Callable[[Sequence[str]], Tensor]  # for words, with the encoders as they are before tuning
+    encode: Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # words to their vectors and the encoders' widths
 
     @property
     def labelled(self) -> np.ndarray:
@@ -70,7 +86,7 @@ class Output(NamedTuple):
 class View(nn.Module, ABC):
     """A saved view is its `shape` and its `state_dict`; it must then answer without the corpus."""
 
-    reads_vectors: ClassVar[bool] = True
+    has_vector: ClassVar[bool] = True
 
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__()
@@ -87,6 +103,9 @@ class View(nn.Module, ABC):
 
     def refresh(self) -> None:
         """Recomputes what new documents read, after the weights or the bank have changed."""
+
+    def finish(self, data: TrainingSet) -> None:
+        """Fits what needs no gradient steps, once the weights and the documents' vectors are final."""
 
 
 class ConvexView(View):

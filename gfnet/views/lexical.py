@@ -30,7 +30,7 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
 
 
 class LexicalView(ConvexView):
-    reads_vectors = False
+    has_vector = False
     keys: Tensor
     idf: Tensor
     weight: Tensor
@@ -46,7 +46,7 @@ class LexicalView(ConvexView):
 
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        ngrams = ngram_keys(data.documents.words, config.lexical.ngrams)
+        ngrams = ngram_keys(data.documents.terms, config.lexical.ngrams)
         keys, numbers = np.unique(ngrams.values, return_inverse=True)
         frequency = document_frequency(count_terms(Ragged(numbers, ngrams.offsets), len(keys)))
         single = keys <= len(data.vocabulary)
@@ -69,7 +69,7 @@ class LexicalView(ConvexView):
 
         if not self.shape.terms:
             return
-        features = self.features(documents.words)
+        features = self.features(documents.terms)
         features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
         rarity = len(labels) / self.shape.classes / np.bincount(labels)
         class_weight = dict(enumerate(rarity**self.settings.balance))
@@ -79,7 +79,7 @@ class LexicalView(ConvexView):
         self.bias.copy_(torch.from_numpy(svm.intercept_ * spread))
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        features = self.features(documents.words)
+        features = self.features(documents.terms)
         ngrams, offsets, values = (
             torch.from_numpy(array).to(self.weight.device)
             for array in (features.indices, features.indptr[:-1], features.data)

@@ -18,6 +18,11 @@ class Normalise(nn.Module):
         self.widths = widths
         self.register_buffer("mean", torch.zeros(sum(widths)))
 
+    @classmethod
+    def standard(cls, vectors: Tensor, widths: list[int]) -> Tensor:
+        """The vectors, normalised by their own mean."""
+        return cls(widths).to(vectors.device).fit(vectors)(vectors)
+
     def fit(self, vectors: Tensor) -> "Normalise":
         self.mean.copy_(vectors.sum(0) / max(1, len(vectors)))
         return self

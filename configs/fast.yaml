@@ -1,0 +1,3 @@
+# The `fast` results and ablations in docs/benchmarks.md: the defaults, for every corpus.
+preset: fast
+seed: 0

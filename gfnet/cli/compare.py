@@ -1,0 +1,67 @@
+"""`gfnet compare`"""
+
+import json
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+from gfnet.cli.inputs import read_config, read_data
+from gfnet.comparison.ablations import GRAPH_VIEWS, ablations
+from gfnet.corpus.language import localise
+from gfnet.corpus.read import Corpus
+from gfnet.corpus.split import hold_out, make_split
+from gfnet.errors import GfnetError
+
+TEST_SHARE = 0.2
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    low, high = (100 * end for end in row["fusion_gain_interval"])
+    answer = "Yes" if low > 0 else "No, they hurt" if high < 0 else "These test rows cannot tell"
+    gain = f"{100 * row['fusion_gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+    return f"Did the graphs help? {answer}: {gain}."
+
+
+def _train_and_test(arguments: Namespace, seed: int) -> tuple[Corpus, Corpus]:
+    corpus = read_data(arguments, arguments.data)
+    if arguments.test:
+        test = read_data(arguments, arguments.test, split="test").labelled()
+    else:
+        corpus, test = hold_out(corpus, TEST_SHARE, seed)
+    if not set(test.given_labels) & set(corpus.given_labels):
+        raise GfnetError("no test row has a label that a training row has")
+    return corpus, test
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.seeds < 1:
+        raise GfnetError(f"--seeds must be at least 1, not {arguments.seeds}")
+    config = read_config(arguments)
+    corpus, test = _train_and_test(arguments, config.seed)
+    unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
+    splitter = partial(make_split, corpus, config.held_out, unlabelled=unlabelled)
+    config = localise(config, corpus.texts)
+    ablated = ablations(config, arguments.ablations)
+
+    from gfnet.cli.tables import comparison_table
+    from gfnet.comparison.table import NO_GRAPHS, Row, baselines, compare, own_rows
+    from gfnet.encoders.stack import EncoderStack
+    from gfnet.training.engine import join_ranks
+
+    EncoderStack.load(arguments.against, config)  # a misspelt name fails now, not after the first model
+    rows = baselines(config, arguments.against) if arguments.baselines or arguments.against else {}
+    rows |= own_rows(config) | {name: Row.of(each) for name, each in ablated.items()}
+    seeds = list(range(config.seed, config.seed + arguments.seeds))
+    with join_ranks() as ranks:
+        table = compare(rows, splitter, test, seeds, ranks)
+    if ranks.rank != 0:
+        return
+    if arguments.json:
+        print(json.dumps({"test_rows": len(test), "seeds": seeds, "models": table}, indent=2))
+        return
+    texts = {*corpus.texts, *(unlabelled.texts if unlabelled else ())}
+    seen = sum(text in texts for text in test.texts)
+    print(f"Means over {len(seeds)} seeds on {len(test):,} test rows, {seen:,} of whose texts training saw:\n")
+    print(comparison_table(table))
+    if set(GRAPH_VIEWS) & set(config.views):
+        print(f"\n{_verdict(table[NO_GRAPHS])}")

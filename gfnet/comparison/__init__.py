@@ -1,0 +1,1 @@
+"""Baselines and ablations beside a model, on the same test rows."""

@@ -1,0 +1,61 @@
+"""Fits what a comparison needs, and each view only once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gfnet.config import Config
+from gfnet.corpus.split import Split
+from gfnet.training.ranks import Ranks
+from gfnet.training.stages import fit
+from gfnet.views import VIEWS
+from gfnet.views.fusion import Fusion
+
+
+class Answer(NamedTuple):
+    labels: list[str]  # for the test texts
+    seconds: float  # of training, apart from the encoding of documents
+
+
+class _Result(NamedTuple):
+    held_out_logits: np.ndarray
+    held_out_labels: list[str]
+    test_logits: np.ndarray
+    seconds: float
+
+
+def _trains_together(config: Config) -> bool:
+    return config.tune or bool(config.fusion.train)
+
+
+def _key(config: Config, view: str) -> tuple[str, str]:
+    """Holds just the settings that shape the view."""
+    others = {"views", *VIEWS, "graph", "encoders", "fusion"} - {view}
+    others -= {"corpus": {"graph", "encoders"}, "lexical": set()}.get(view, {"encoders"})
+    return view, config.model_dump_json(exclude=None if _trains_together(config) else others)
+
+
+class Trials:
+    def __init__(self, split: Split, texts: Sequence[str], ranks: Ranks) -> None:
+        self.split, self.texts, self.ranks = split, texts, ranks
+        self._results: dict[tuple[str, str], _Result] = {}
+
+    def answer(self, config: Config, views: Sequence[str]) -> Answer:
+        """What the fusion of some views of that model predicts."""
+        if missing := tuple(view for view in views if _key(config, view) not in self._results):
+            self._fit(config, config.views if _trains_together(config) else missing)
+        results = {view: self._results[_key(config, view)] for view in views}
+        numbers = {label: number for number, label in enumerate(self.split.classes)}
+        labels = np.array([numbers[label] for label in results[views[0]].held_out_labels])
+        fusion = Fusion.fit({view: result.held_out_logits for view, result in results.items()}, labels)
+        chances = fusion.probabilities({view: result.test_logits for view, result in results.items()})
+        return Answer(
+            [self.split.classes[best] for best in chances.argmax(1)], sum(r.seconds for r in results.values())
+        )
+
+    def _fit(self, config: Config, views: tuple[str, ...]) -> None:
+        fitted = fit(config.model_copy(update={"views": views}), self.split, self.ranks)
+        for view, logits in fitted.model.logits(self.texts, cached=config.cache and not config.tune).items():
+            result = _Result(fitted.held_out_logits[view], fitted.held_out_labels, logits, fitted.seconds[view])
+            self._results[_key(config, view)] = result

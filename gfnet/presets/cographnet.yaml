@@ -1,0 +1,14 @@
+# CoGraphNet. Its table of settings is missing, so the rest are TextING's, which it follows.
+encoders: [bert-base-uncased]
+encoders_by_language:
+  zh: [google-bert/bert-base-chinese]
+  other: [google-bert/bert-base-multilingual-cased]
+views: [word, sentence]
+word:
+  position_weights: literal
+  alpha: 0.5
+  places: false
+  learned: false
+  dropout: 0.5
+sentence:
+  dropout: 0.5

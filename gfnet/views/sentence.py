@@ -1,0 +1,60 @@
+"""The sentence view: aggregation on each document's sentence graph, then a GRU (CoGraphNet, algorithm 2)."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from gfnet.config import Config
+from gfnet.graphs.sentences import sentence_graphs
+from gfnet.ragged import places
+from gfnet.views.base import Documents, Draw, Output, Shape, TrainingSet, View
+from gfnet.views.dropout import Dropout
+from gfnet.views.gated import Readout, aggregator
+from gfnet.views.normalise import Normalise
+from gfnet_kernels import SwiGLUGRU, SwiGLUGRUCell
+
+
+def _along_documents(gru: SwiGLUGRU, nodes: Tensor, counts: np.ndarray) -> Tensor:
+    """Packs the nodes by place and then by falling length of document, with no padding in between."""
+    place = places(counts)
+    order = torch.from_numpy(np.lexsort((-np.repeat(counts, counts), place))).to(nodes.device)
+    states = gru(PackedSequence(nodes.index_select(0, order), torch.from_numpy(np.bincount(place))))[0].data
+    return states.index_select(0, order.argsort())
+
+
+class SentenceView(View):
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        self.settings = settings = config.sentence
+        width, candidate = settings.width, settings.candidate
+        self.normalise = Normalise(shape.widths)
+        self.drop = Dropout(settings.dropout)
+        self.project = nn.Linear(sum(shape.widths), width)
+        self.gru: SwiGLUGRU | SwiGLUGRUCell
+        if settings.bidirectional:
+            self.gru = SwiGLUGRU(2 * width, width, bidirectional=True, candidate=candidate)
+        else:
+            self.gru = SwiGLUGRUCell(width, width, candidate=candidate)
+        self.readout = Readout(width * (1 + settings.bidirectional), 2 * width)
+        self.head = nn.Linear(2 * width, shape.classes)
+
+    @classmethod
+    def prepare(cls, config: Config, data: TrainingSet) -> Self:
+        view = cls(config, data.shape)
+        view.normalise.fit(data.documents.vectors)
+        return view
+
+    def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
+        counts = documents.sentences.lengths
+        vectors = self.normalise(torch.from_numpy(documents.sentences.values).to(documents.vectors.device))
+        own = self.project(self.drop(vectors))
+        heard = aggregator(*sentence_graphs(vectors, counts, self.settings.position_weights), len(own))(own)
+        if isinstance(self.gru, SwiGLUGRU):
+            states = _along_documents(self.gru, torch.cat([heard, own], dim=1), counts)
+        else:
+            states = self.gru(heard, own)
+        vector = self.readout(states, counts)
+        return Output(self.head(self.drop(vector))[:, None], vector)

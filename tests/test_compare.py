@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import ttest_rel
+
+from gfnet.analysis.metrics import paired_interval
+from gfnet.comparison import trials
+from gfnet.comparison.ablations import ablations
+from gfnet.comparison.word2vec import word_vectors
+from gfnet.config import make_config
+from gfnet.corpus.words import Vocabulary
+
+QUICK = ["--epochs", 2, "--set", "folds=1"]
+
+
+@pytest.fixture(scope="module")
+def noisy(write_csv, make_rows):
+    """A quarter of the labels are wrong, so that models differ."""
+    return [
+        write_csv([(text, "food" if row % 4 == 0 else y) for row, (text, y) in enumerate(make_rows(90, seed))])
+        for seed in (0, 1)
+    ]
+
+
+def test_the_table_matches_separate_runs_and_fits_each_view_once(gfnet, noisy, encoders, tmp_path, monkeypatch):
+    fitted, fit = [], trials.fit
+    monkeypatch.setattr(trials, "fit", lambda config, *rest: fitted.append(config.views) or fit(config, *rest))
+    flags = [noisy[0], "--encoders", encoders, "--seed", 3, *QUICK]
+    options = [
+        "--test",
+        noisy[1],
+        "--seeds",
+        1,
+        "--no-baselines",
+        "--ablations",
+        "word-no-swiglu,no-corpus-view",
+        "--json",
+    ]
+    table = json.loads(gfnet("compare", *flags, *options))["models"]
+    assert fitted == [make_config().views, ("word",)]
+
+    gfnet("train", *flags, "word.candidate=tanh", "--out", tmp_path)
+    scores = json.loads(gfnet("evaluate", tmp_path, noisy[1], "--json"))
+    assert [table["word-no-swiglu"][key] for key in ("accuracy", "macro_f1")] == [
+        scores["accuracy"],
+        scores["macro_f1"],
+    ]
+    assert table["sentence view"]["macro_f1"] == scores["views"]["sentence"]["macro_f1"]
+    assert table["fusion"]["fusion_gain_interval"] == [0, 0]
+
+
+def test_the_printed_table(gfnet, train_file, tiny_encoder):
+    flags = ["--encoders", tiny_encoder("bert"), "--against", tiny_encoder("xlnet"), "--seeds", 2]
+    lines = gfnet("compare", train_file, *flags, *QUICK, "views=encoder,corpus").splitlines()
+    accuracy = {line.split("  ")[0]: float(line.split("  ", 1)[1].split()[0]) for line in lines[3:-2]}
+    alone = [f"{tiny_encoder(name)} alone" for name in ("bert", "xlnet")]
+    own = ["encoder view", "corpus view", "fusion without graphs", "fusion"]
+    assert list(accuracy) == ["TF-IDF + SVM", "Word2Vec", *alone, "encoders + GCN", *own]
+    assert min(accuracy[name] for name in ("TF-IDF + SVM", "Word2Vec", "fusion")) > 80
+    assert "24 test rows" in lines[0]
+    assert lines[-1].startswith("Did the graphs help?")
+
+
+@pytest.mark.parametrize("preset", ["fast", "full", "deep-fusion", "cographnet"])
+def test_every_ablation_is_another_model(preset):
+    config = make_config({"preset": preset})
+    models = [config, *ablations(config, ["all"]).values()]
+    assert len({each.model_dump_json() for each in models}) == len(models) > 4
+
+
+def test_bad_options_are_named(gfnet, train_file):
+    assert "choose from all, no-word-view" in gfnet(
+        "compare", train_file, "--preset", "cographnet", "--ablations", "gcn", fails=True
+    )
+    assert "--seeds" in gfnet("compare", train_file, "--seeds", 0, fails=True)
+
+
+def test_the_interval_is_the_paired_t_interval_and_widens_with_the_seeds_spread():
+    first, second = np.random.default_rng(0).random((2, 1, 200)) < 0.7
+    expected = ttest_rel(first[0].astype(float), second[0].astype(float)).confidence_interval()
+    assert paired_interval(first, second)[1:] == pytest.approx(expected)
+    gain, low, high = paired_interval(np.array([[1] * 50, [0] * 50]), np.zeros((2, 50)))
+    assert low < 0 < gain == 0.5 < high
+
+
+def test_word2vec_puts_words_of_a_topic_together(make_rows):
+    vocabulary, words = Vocabulary.learn([text for text, _ in make_rows(300)])
+    vectors = word_vectors(words, len(vocabulary), 0)
+    unit = (vectors - vectors.mean(0)) / np.linalg.norm(vectors - vectors.mean(0), axis=1, keepdims=True)
+    soup, garlic, comet = (unit[vocabulary.words.index(word)] for word in ("soup", "garlic", "comet"))
+    assert soup @ garlic > 0.5 > soup @ comet
