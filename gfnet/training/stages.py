@@ -55,8 +55,8 @@ class _Stages:
             log.info("training through the fusion: %s", ", ".join(config.fusion.train))
             with self._clock(*views):
                 self._train("fusion", FusionLearner(views, config.fusion.train), fold)
-        for name, view in views.items():
-            with self._clock(name):
+        for own, view in views.items():
+            with self._clock(own):
                 view.finish(fold.data)
                 view.eval().refresh()
         return {name: views[name] for name in config.views}
