@@ -121,6 +121,7 @@ class TuningSchedule(Schedule):
     batch_tokens: Count | None = Field(
         None, description="Tokens in a rank's micro-batch; `null` is 2,048 on a CPU and 8,192 on a GPU"
     )
+    recompute: bool = Field(False, description="Activation checkpointing: far less memory for a third more time")
     windows: Count = Field(2, description="Adjacent windows of a document that a step reads, placed at random")
 
 
@@ -163,6 +164,8 @@ class Config(Section):
     )
     cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")
+    deepspeed: Name | None = Field(None, description="Your own DeepSpeed JSON, under a distributed launcher")
+    checkpoint_minutes: float = Field(5.0, ge=0, description="Longest time between checkpoints within an epoch")
     graph: GraphSettings = GraphSettings()
     encoder: EncoderSettings = EncoderSettings()
     corpus: CorpusSettings = CorpusSettings()
@@ -182,7 +185,7 @@ class Config(Section):
         return "sentence" in self.views or ("corpus" in self.views and self.corpus.voters > 0)
 
     def schedule_of(self, part: str) -> Schedule:
-        """For a view on frozen vectors, or for the fusion."""
+        """For a view on frozen vectors, for `tuning` or for `fusion`."""
         own = getattr(self, part)
         if isinstance(own, GatedSettings):
             return self.training.model_copy(update={"batch_size": own.batch_size, "learning_rate": own.learning_rate})

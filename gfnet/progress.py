@@ -18,9 +18,9 @@ class _LoggedBar(tqdm):
             log.info("%s", self)
 
 
-def progress(description: str, total: int, unit: str) -> tqdm:
+def progress(description: str, total: int, unit: str, done: int = 0) -> tqdm:
     """A bar that shows along with the log's INFO level."""
-    options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "leave": False}
+    options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "initial": done, "leave": False}
     options["disable"] = not log.isEnabledFor(logging.INFO)
     if sys.stderr.isatty():
         return tqdm(**options, dynamic_ncols=True)

@@ -46,7 +46,7 @@ def test_a_moved_model_needs_no_corpus_encoder_cache_or_network(gfnet, write_csv
     )
     assert [json.loads(line) for line in output.splitlines()] == [pytest.approx(row, abs=1e-5) for row in expected]
     assert not empty.exists()
-    assert {path.suffix for path in moved.rglob("*") if path.is_file()} == {".json", ".safetensors"}
+    assert {path.suffix for path in moved.glob("model-1/**/*") if path.is_file()} == {".json", ".safetensors"}
 
 
 @given(st.lists(st.sampled_from(TEXTS), min_size=1, max_size=6))
@@ -77,9 +77,9 @@ def test_overwriting_is_asked_for_and_spares_other_files(model, copy):
     (copy / "notes.txt").write_text("mine")
     with pytest.raises(GfnetError, match="already holds a model"):
         save_model(model, copy)
-    assert sorted(path.name for path in copy.iterdir()) == ["gfnet.json", "model-1", "notes.txt"]
+    assert sorted(path.name for path in copy.iterdir()) == ["gfnet.json", "logs", "model-1", "notes.txt"]
     save_model(model, copy, overwrite=True)
-    assert sorted(path.name for path in copy.iterdir()) == ["gfnet.json", "model-2", "notes.txt"]
+    assert sorted(path.name for path in copy.iterdir()) == ["gfnet.json", "logs", "model-2", "notes.txt"]
     assert load_model(copy).classes == model.classes
 
 

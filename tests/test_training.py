@@ -184,7 +184,9 @@ def test_the_same_seed_gives_the_same_files(train_file, encoders, tmp_path):
         subprocess.run(
             [*command, "--preset", "full", "--epochs", "1"], env=os.environ | environment, check=True, timeout=300
         )
-        return {path.relative_to(out): path.read_bytes() for path in out.rglob("*") if path.is_file()}
+        return {path.relative_to(out): path.read_bytes() for path in out.glob("model-1/**/*") if path.is_file()} | {
+            "manifest": (out / "gfnet.json").read_bytes()
+        }
 
     assert files("1") == files("2")
 

@@ -36,6 +36,7 @@ def _add_training(parser: ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the graph views")
     parser.add_argument("--seed", type=int, metavar="N", help="seeds the split and the training")
     parser.add_argument("--zero", type=int, choices=(1, 2, 3), help="ZeRO stage, under the deepspeed launcher")
+    parser.add_argument("--deepspeed", metavar="F.json", help="your own DeepSpeed settings, under that launcher")
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="key=value", help="any setting")
 
 
@@ -63,7 +64,10 @@ def build_parser() -> ArgumentParser:
     train.add_argument("--unlabelled", metavar="DATA", help="more texts for the graph")
     _add_training(train)
     for saving in (demo, train):
-        saving.add_argument("--overwrite", action="store_true", help="replace a model that is already in DIR")
+        saving.add_argument(
+            "--overwrite", action="store_true", help="replace a model or a checkpoint that is already in DIR"
+        )
+        saving.add_argument("--resume", action="store_true", help="go on from the checkpoint in DIR, if there is one")
 
     compare = command("compare", "score baselines, each view, the fusion and ablations on one corpus")
     _add_data(compare)

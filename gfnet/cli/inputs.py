@@ -17,7 +17,7 @@ def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
 
 def read_config(arguments: Namespace) -> Config:
     """From weakest to strongest: the preset, `--config`, the named flags, `--set`."""
-    flags = {name: getattr(arguments, name) for name in ("preset", "encoders", "seed", "zero")}
+    flags = {name: getattr(arguments, name) for name in ("preset", "encoders", "seed", "zero", "deepspeed")}
     layers = [read_settings(arguments.config) if arguments.config else {}]
     layers.append({name: value for name, value in flags.items() if value is not None})
     assignments = [parse_assignment(assignment) for assignment in arguments.set]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gfnet.cli.arguments import build_parser
-from gfnet.errors import GfnetError
+from gfnet.errors import GfnetError, Stopped
 
 
 class _AboveBars(logging.Handler):
@@ -44,8 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (GfnetError, OSError) as error:
-        print("gfnet:", *str(error).split(), file=sys.stderr)
-        return 1
+        sys.stderr.write(f"gfnet: {' '.join(str(error).split())}\n")  # in one piece, since ranks share the stream
+        return 143 if isinstance(error, Stopped) else 1
     except KeyboardInterrupt:
         print("gfnet: interrupted", file=sys.stderr)
         return 130

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.config import Config
 from gfnet.corpus.split import Split, make_split
+from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 if TYPE_CHECKING:
@@ -17,17 +18,21 @@ def train_and_save(arguments: Namespace, config: Config, split: Split) -> "Fitte
     from gfnet.analysis.metrics import score_model
     from gfnet.cli.tables import view_table
     from gfnet.model.folder import check_destination, save_model
+    from gfnet.training.checkpoints import has_checkpoint, remove_checkpoints
     from gfnet.training.engine import join_ranks
     from gfnet.training.stages import fit
 
     check_destination(arguments.out, arguments.overwrite)
+    if has_checkpoint(arguments.out) and not (arguments.resume or arguments.overwrite):
+        raise GfnetError(f"{arguments.out} holds a checkpoint; pass --resume to go on, or --overwrite to start again")
     with join_ranks() as ranks:
-        if arguments.zero and not ranks.distributed:
-            log.warning("--zero has no effect in a single process; start gfnet with the deepspeed launcher")
-        fitted = fit(config, split, ranks)
+        if (arguments.zero or config.deepspeed) and not ranks.distributed:
+            log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")
+        fitted = fit(config, split, ranks, arguments.out, arguments.resume)
     if ranks.rank != 0:
         return None
     save_model(fitted.model, arguments.out, overwrite=arguments.overwrite)
+    remove_checkpoints(arguments.out)
     log.info("saved the model in %s", arguments.out)
     held = len(fitted.held_out_labels)
     print(f"Scores on {held:,} held-out documents, which also chose the epochs and the fusion weights:\n")

@@ -34,6 +34,7 @@ def deal(costs: np.ndarray, hands: int) -> list[np.ndarray]:
 class Step:
     rows: np.ndarray  # of the training set, over all ranks
     batches: list[tuple[np.ndarray, Batch]]  # this rank's, each with its places in `rows`
+    tokens: int  # that the encoders read, over all ranks; with frozen encoders, words
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Planner:
         documents = len(self.data.labelled)
         return min(documents, max(MIN_STEPS, -(-documents // self.schedule.batch_size)))
 
-    def steps(self, epoch: int) -> Iterator[Step]:
+    def steps(self, epoch: int, skipped: int = 0) -> Iterator[Step]:
         order = np.random.default_rng([self.seed, epoch]).permutation(self.data.labelled)
-        for number, rows in enumerate(np.array_split(order, self.steps_per_epoch), 1):
+        for number, rows in enumerate(np.array_split(order, self.steps_per_epoch)[skipped:], skipped + 1):
             yield self._step(rows, np.random.default_rng([self.seed, epoch, number]))
 
     def _step(self, rows: np.ndarray, rng: np.random.Generator) -> Step:
@@ -72,4 +73,6 @@ class Planner:
             labels = torch.from_numpy(self.data.labels[own]).to(self.ranks.device)
             windows = [each.take(places) for each in tokens]
             batches.append((hand, Batch(self.data.documents.take(own), windows, labels, Draw(own, rows, hand_rng))))
-        return Step(rows, batches)
+        words = self.data.documents.words.offsets
+        sizes = [windows.sizes for windows in tokens] or [words[rows + 1] - words[rows]]
+        return Step(rows, batches, int(np.sum(sizes)))

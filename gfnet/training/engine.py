@@ -5,20 +5,22 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gfnet.config import Schedule
+from gfnet.config import Config, Schedule
+from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
+from gfnet.training.learner import Learner
 from gfnet.training.ranks import Ranks, launched
+from gfnet.training.zero import deepspeed_json
 
-BUCKET = 25_000_000  # DeepSpeed's default is larger than both encoders, which leaves nothing to overlap
-
-Groups = Callable[[Any], list[dict[str, Any]]]
+MOMENTS = ("exp_avg", "exp_avg_sq")
+LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")  # Gloo raises a bare RuntimeError
 
 
 @contextmanager
@@ -40,17 +42,22 @@ def join_ranks() -> Iterator[Ranks]:
     # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(verbose=False)
-    yield Ranks(device, torch.distributed.get_rank(), torch.distributed.get_world_size(), distributed=True)
+    try:
+        yield Ranks(device, torch.distributed.get_rank(), torch.distributed.get_world_size(), distributed=True)
+    except RuntimeError as error:
+        if any(sign in str(error) for sign in LOST_RANK):
+            raise GfnetError("another rank has ended; --resume goes on from the last checkpoint") from error
+        raise
     torch.distributed.destroy_process_group()
 
 
 class Engine:
-    """Trains `module` in this process. A step follows any number of `backward` calls."""
+    """Trains a learner in this process. A step follows any number of `backward` calls."""
 
-    def __init__(self, module: nn.Module, groups: Groups, schedule: Schedule) -> None:
-        self.module: Any = module
-        self.clip = schedule.clip
-        self.optimizer = torch.optim.AdamW(groups(module), eps=schedule.epsilon, fused=True)
+    def __init__(self, learner: Learner, schedule: Schedule) -> None:
+        self.module: Any = learner
+        self.clip, self.parameters = schedule.clip, learner.trained
+        self.optimizer = torch.optim.AdamW(learner.groups(schedule), eps=schedule.epsilon, fused=True)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
 
     def backward(self, loss: Tensor) -> None:
@@ -62,56 +69,115 @@ class Engine:
             group["lr"] = peak * rate_factor
         self._update()
 
-    def publish(self) -> None:
-        """Makes the module that was passed in hold the current weights."""
+    @contextmanager
+    def published(self) -> Iterator[None]:
+        """Within this, the learner that was passed in holds the current weights, and is in evaluation mode."""
+        self.module.eval()
+        yield
+
+    def state(self) -> dict[str, Tensor]:
+        """The weights and AdamW's moments, whole and on the CPU."""
+        state = {}
+        for name, parameter in self.parameters.items():
+            for kind in ("weights", *MOMENTS):
+                if (tensor := self._read(parameter, kind)) is not None:
+                    state[f"{kind}/{name}"] = tensor.detach().cpu().contiguous()
+        return state
+
+    def restore(self, state: Mapping[str, Tensor], steps: int) -> None:
+        """Sets the moments of an optimiser that has taken a step."""
+        for name, parameter in self.parameters.items():
+            for kind in MOMENTS:
+                if f"{kind}/{name}" in state:
+                    self._write(parameter, kind, state[f"{kind}/{name}"])
+        for own in self.optimizer.state.values():
+            own["step"].fill_(steps)
 
     def close(self) -> None:
+        """Leaves the last weights in the learner that was passed in."""
         self.optimizer.zero_grad()
+        self.module.eval()
 
     def _update(self) -> None:
         nn.utils.clip_grad_norm_(self.module.parameters(), self.clip)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
+    def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
+        return parameter if kind == "weights" else self.optimizer.state.get(parameter, {}).get(kind)
+
+    def _write(self, parameter: Tensor, kind: str, value: Tensor) -> None:
+        if parameter in self.optimizer.state:  # one that gets no gradient has none
+            self.optimizer.state[parameter][kind].copy_(value)
+
 
 class DeepSpeedEngine(Engine):
-    """Trains a sharded copy, so that ranks can evaluate the plain module without keeping in step."""
+    """Trains a sharded copy. The plain learner holds weights only while published.
 
-    def __init__(self, module: nn.Module, groups: Groups, schedule: Schedule, stage: int) -> None:
+    On the plain one, ranks can make different numbers of calls, which would hang ZeRO-3.
+    """
+
+    def __init__(self, learner: Learner, schedule: Schedule, settings: dict[str, Any]) -> None:
         import deepspeed
 
-        super().__init__(copy.deepcopy(module), groups, schedule)
-        self.plain = module
-        settings = {
-            "train_micro_batch_size_per_gpu": 1,  # only reported; the loop deals out the batches
-            "managed_gradient_accumulation": False,
-            "gradient_clipping": self.clip,
-            "zero_optimization": {
-                "stage": stage,
-                "reduce_bucket_size": BUCKET,
-                "allgather_bucket_size": BUCKET,
-                "stage3_prefetch_bucket_size": BUCKET,
-            },
-        }
+        super().__init__(copy.deepcopy(learner), schedule)
+        self.plain = learner.eval()
+        self._withdraw()
         self.module, *_ = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=settings)
+        # Stages 1 and 2 find the moments once, after stepping the first group, and would miss the other groups'.
+        for shard in (shard for group in self.optimizer.param_groups for shard in group["params"]):
+            self.optimizer.state[shard] = {kind: torch.zeros_like(shard) for kind in MOMENTS}
+            self.optimizer.state[shard]["step"] = shard.new_zeros(())
 
     def backward(self, loss: Tensor) -> None:
         self.module.backward(loss * self.module.world_size)  # DeepSpeed averages over the ranks
 
-    @torch.no_grad()
-    def publish(self) -> None:
+    @contextmanager
+    def published(self) -> Iterator[None]:
+        self._publish()
+        yield
+        self._withdraw()
+
+    def close(self) -> None:
+        self._publish()
+        self.module.destroy()
+
+    def _publish(self) -> None:
         import deepspeed
 
         for plain, sharded in zip(self.plain.parameters(), self.module.parameters(), strict=True):
             with deepspeed.zero.GatheredParameters([sharded]):
-                plain.copy_(sharded)
+                plain.data = sharded.detach().to(plain.device, copy=True)
 
-    def close(self) -> None:
-        self.module.destroy()
+    def _withdraw(self) -> None:
+        for parameter in self.plain.parameters():
+            parameter.data = parameter.new_empty(0)
 
     def _update(self) -> None:
         self.module.step()
 
+    def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
+        """Every rank helps to gather it, and the first keeps it."""
+        from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 
-def make_engine(module: nn.Module, groups: Groups, schedule: Schedule, ranks: Ranks, stage: int) -> Engine:
-    return DeepSpeedEngine(module, groups, schedule, stage) if ranks.distributed else Engine(module, groups, schedule)
+        whole = (
+            safe_get_full_fp32_param(parameter) if kind == "weights" else safe_get_full_optimizer_state(parameter, kind)
+        )
+        return whole if torch.distributed.get_rank() == 0 else None
+
+    def _write(self, parameter: Tensor, kind: str, value: Tensor) -> None:
+        from deepspeed.utils import safe_set_full_optimizer_state, safe_set_local_optimizer_state
+
+        if self.module.zero_optimization_stage() < 3:
+            safe_set_full_optimizer_state(parameter, value.to(self.module.device), kind)
+        else:  # there, the call above fails on a size that the ranks do not divide
+            padded = nn.functional.pad(value.flatten(), (0, -value.numel() % self.module.world_size))
+            safe_set_local_optimizer_state(
+                parameter, padded.chunk(self.module.world_size)[self.module.global_rank], kind
+            )
+
+
+def make_engine(learner: Learner, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
+    if ranks.distributed:
+        return DeepSpeedEngine(learner, schedule, deepspeed_json(config, schedule))
+    return Engine(learner, schedule)

@@ -13,6 +13,7 @@ from torch.nn import functional
 from gfnet.config import Schedule, TuningSchedule
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.windows import Windows
+from gfnet.errors import GfnetError
 from gfnet.views.base import Documents, Draw, View
 
 
@@ -33,6 +34,17 @@ class Learner(nn.Module):
     @property
     def members(self) -> dict[str, View]:
         return cast(dict[str, View], dict(self.views))
+
+    @property
+    def trained(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy on the CPU of what training changes."""
+        return {name: each.detach().to("cpu", copy=True).contiguous() for name, each in self.trained.items()}
+
+    def set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.load_state_dict(weights, strict=False)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, summed over the documents and averaged over the heads, and the vectors."""
@@ -88,6 +100,16 @@ def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:
         layers = max(1, *depths.values())
         for parameter, depth in depths.items():
             parameter.requires_grad_(depth < layers - int(share * layers))
+
+
+def recompute_activations(encoders: EncoderStack) -> None:
+    for encoder in encoders.members:
+        if not encoder.model.supports_gradient_checkpointing:
+            raise GfnetError(f"tuning.recompute does not work with a {encoder.model.config.model_type} encoder")
+        # The second name is that of transformers 5.17.
+        enable = getattr(encoder.model, "activation_checkpointing_enable", encoder.model.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
+        encoder.model.disable_input_require_grads()  # or the backward pass would run through the frozen layers
 
 
 def _depths(model: nn.Module) -> dict[nn.Parameter, int]:

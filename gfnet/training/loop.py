@@ -1,16 +1,41 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from gfnet.config import Schedule
-from gfnet.errors import GfnetError
+from gfnet.config import Config, Schedule
+from gfnet.errors import GfnetError, Stopped
 from gfnet.progress import log, progress
 from gfnet.training.batches import Planner, Step
-from gfnet.training.engine import Engine, make_engine
+from gfnet.training.checkpoints import Checkpoints, Tensors
+from gfnet.training.engine import make_engine
+from gfnet.training.journal import Note, memory_mb
 from gfnet.training.learner import Learner
+
+
+class Job(NamedTuple):
+    name: str
+    learner: Learner
+    planner: Planner
+    epochs: int  # the schedule is cut off after these
+    validate: Callable[[], tuple[float, float]] | None  # gives the held-out accuracy and loss
+
+
+@dataclass
+class Position:
+    step: int = 0  # those done, over all epochs
+    losses: list[float] = field(default_factory=list)  # of this epoch
+    best: list[float] = field(default_factory=lambda: [math.inf, math.inf])
+    best_epoch: int = 0
 
 
 def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
@@ -21,62 +46,150 @@ def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
     return (steps + 1 - step) / (steps + 1 - rising) if schedule.decay else 1.0
 
 
-def _accumulate(engine: Engine, step: Step, planner: Planner) -> float:
-    """Leaves the gradient of the step's mean loss in the engine, and its vectors in the bank."""
-    bank, ranks = planner.data.documents.vectors, planner.ranks
-    total, fresh = bank.new_zeros(1), bank.new_zeros(len(step.rows), bank.size(1))
-    for places, batch in step.batches:
-        loss, vectors = engine.module(batch)
-        loss = loss * (bool(len(places)) / len(step.rows))
-        engine.backward(loss)
-        total += loss.detach()
-        fresh[places] = vectors[: len(places)]
-    if planner.tokens:
-        bank[step.rows] = ranks.sum(fresh)
-    return ranks.sum(total).item()
+@contextmanager
+def _noting_sigterm() -> Iterator[threading.Event]:
+    signalled = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield signalled
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda *_: signalled.set())
+    try:
+        yield signalled
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
-def train(
-    learner: Learner, planner: Planner, validate: Callable[[], tuple[float, float]] | None, zero: int, epochs: int
-) -> int:
-    """Runs the first `epochs` of the schedule, and leaves the learner with the weights of the epoch that it returns.
+def _prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 
-    `validate` gives the held-out accuracy and loss. Tuning keeps the most accurate epoch, since its loss
-    is uncalibrated, and other training the one of least loss. Without `validate`, the last is kept.
-    """
-    schedule, ranks = planner.schedule, planner.ranks
-    engine = make_engine(learner, lambda module: module.groups(schedule), schedule, ranks, zero)
-    torch.manual_seed(planner.seed + ranks.rank)
-    steps = schedule.epochs * planner.steps_per_epoch
-    best, best_epoch, best_weights = (math.inf, math.inf), epochs, []
-    with progress("training", epochs * planner.steps_per_epoch, "step") as bar:
-        for epoch in range(1, epochs + 1):
-            engine.module.train()
-            losses = []
-            for number, step in enumerate(planner.steps(epoch), (epoch - 1) * planner.steps_per_epoch + 1):
-                losses.append(_accumulate(engine, step, planner))
-                if not math.isfinite(losses[-1]):
-                    raise GfnetError(f"the loss became {losses[-1]} at step {number}; lower the learning rate")
-                engine.step(rate_factor(schedule, number, steps))
-                bar.set_postfix(loss=f"{sum(losses[-20:]) / len(losses[-20:]):.3f}", refresh=False)
-                bar.update()
 
-            engine.publish()
-            learner.eval()
-            if validate is None:
-                continue
-            accuracy, loss = validate()
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(f"{prefix}/"): x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
+
+
+class _Loop:
+    def __init__(self, job: Job, config: Config, checkpoints: Checkpoints, note: Note) -> None:
+        self.job, self.checkpoints, self.note, self.planner = job, checkpoints, note, job.planner
+        self.ranks, self.schedule, self.bank = (
+            job.planner.ranks,
+            job.planner.schedule,
+            job.planner.data.documents.vectors,
+        )
+        self.interval, self.saved_at = 60 * config.checkpoint_minutes, time.monotonic()
+        self.position, self.best_weights = Position(), Tensors()  # only the first rank keeps the best weights
+        if saved := checkpoints.under_way(job.name):
+            job.learner.set_weights(_under("weights", saved[1]))
+        self.engine = make_engine(job.learner, self.schedule, self.ranks, config)
+        torch.manual_seed(self.planner.seed + self.ranks.rank)
+        if saved:
+            self._restore(Position(**saved[0]), saved[1])
+
+    def run(self, signalled: threading.Event) -> int:
+        position, each = self.position, self.planner.steps_per_epoch
+        with progress("training", self.job.epochs * each, "step", position.step) as bar:
+            for epoch in range(position.step // each + 1, self.job.epochs + 1):
+                self.engine.module.train()
+                for step in self.planner.steps(epoch, position.step % each):
+                    stop, due = self._step(step, signalled)
+                    bar.set_postfix(
+                        loss=f"{sum(position.losses[-20:]) / len(position.losses[-20:]):.3f}", refresh=False
+                    )
+                    bar.update()
+                    if (stop or due) and position.step % each:
+                        self._save(stop)
+                if not self._validate(epoch) or epoch == self.job.epochs:
+                    break
+                self._save(stop)
+        self.engine.close()
+        if self.job.validate is not None:
+            log.info("keeping epoch %d", position.best_epoch)
+            self.job.learner.set_weights(self.best_weights)
+            for parameter in self.job.learner.trained.values():
+                self.ranks.share_first(parameter.detach())
+        return position.best_epoch
+
+    def _accumulate(self, step: Step) -> Tensor:
+        """Leaves the gradient of the step's mean loss in the engine, and its vectors in the bank."""
+        total, fresh = self.bank.new_zeros(()), self.bank.new_zeros(len(step.rows), self.bank.size(1))
+        for places, batch in step.batches:
+            loss, vectors = self.engine.module(batch)
+            loss = loss * (bool(len(places)) / len(step.rows))
+            self.engine.backward(loss)
+            total += loss.detach()
+            fresh[places] = vectors[: len(places)]
+        if self.planner.tokens:
+            self.bank[step.rows] = self.ranks.sum(fresh)
+        return total
+
+    def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:
+        """Tells whether any rank was asked to stop, and whether a checkpoint is due."""
+        position, start = self.position, time.monotonic()
+        loss = self._accumulate(step)
+        flags = loss.new_tensor([signalled.is_set(), time.monotonic() - self.saved_at > self.interval])
+        value, stop, due = self.ranks.sum(torch.cat([loss[None], flags])).tolist()
+        position.step += 1
+        if not math.isfinite(value):
+            raise GfnetError(
+                f"the loss became {value} at step {position.step} of {self.job.name}; lower the learning rate"
+            )
+        self.engine.step(rate_factor(self.schedule, position.step, self.schedule.epochs * self.planner.steps_per_epoch))
+        position.losses.append(value)
+        rate, memory = step.tokens / max(time.monotonic() - start, 1e-9), memory_mb(self.ranks.device)
+        self.note(self.job.name, position.step, loss=value, tokens_per_second=round(rate), memory_mb=round(memory))
+        return bool(stop), bool(due)
+
+    def _validate(self, epoch: int) -> bool:
+        """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated."""
+        position, losses = self.position, self.position.losses
+        position.losses = []
+        if self.job.validate is None:
+            position.best_epoch = epoch
+            return True
+        with self.engine.published():
+            accuracy, loss = self.job.validate()
             if not math.isfinite(loss):
                 raise GfnetError(f"the held-out loss became {loss} in epoch {epoch}; lower the learning rate")
-            log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, sum(losses) / len(losses), 100 * accuracy)
-            if (standing := (-accuracy if planner.tokens else 0.0, loss)) < best:
-                best, best_epoch = standing, epoch
-                best_weights = [parameter.detach().to("cpu", copy=True) for parameter in learner.parameters()]
-            elif epoch - best_epoch >= schedule.patience:
-                break
-    engine.close()
-    if best_weights:
-        log.info("keeping epoch %d", best_epoch)
-        for parameter, weights in zip(learner.parameters(), best_weights, strict=True):
-            parameter.detach().copy_(weights)
-    return best_epoch
+            if (standing := [-accuracy if self.planner.tokens else 0.0, loss]) < position.best:
+                position.best, position.best_epoch = standing, epoch
+                self.best_weights = self.job.learner.weights() if self.ranks.rank == 0 else {}
+        log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, sum(losses) / len(losses), 100 * accuracy)
+        self.note(self.job.name, position.step, epoch=epoch, held_out_accuracy=accuracy, held_out_loss=loss)
+        return epoch - position.best_epoch < self.schedule.patience
+
+    def _save(self, stop: bool) -> None:
+        if self.checkpoints.folder is not None:
+            state = self.engine.state() | _prefixed("best", self.best_weights)
+            for rank, generators in enumerate(self.ranks.gather(self.ranks.random_state())):
+                state |= _prefixed(f"random/{self.ranks.size}/{rank}", generators)
+            state |= {"bank": self.bank.cpu()} if self.planner.tokens else {}
+            self.checkpoints.save(self.job.name, asdict(self.position), state)
+        self.saved_at = time.monotonic()
+        if stop:
+            raise Stopped(self.checkpoints.folder)
+
+    def _restore(self, position: Position, state: Tensors) -> None:
+        """An optimiser makes its state at its first step, so it takes one at a rate of zero."""
+        self.position, self.best_weights = position, _under("best", state) if self.ranks.rank == 0 else {}
+        self._accumulate(next(self.planner.steps(1)))
+        self.engine.step(0.0)
+        self.engine.restore(state, position.step)
+        if self.planner.tokens:
+            self.bank.copy_(state["bank"])
+        torch.manual_seed(hash((self.planner.seed, self.ranks.rank, position.step)))  # unless these ranks saved theirs
+        self.ranks.set_random_state(_under(f"random/{self.ranks.size}/{self.ranks.rank}", state))
+        log.info("resuming %s after step %d", self.job.name, position.step)
+
+
+def train(job: Job, config: Config, checkpoints: Checkpoints, note: Note) -> int:
+    """Leaves the learner with the weights of the epoch that it returns: the best if it validates, else the last."""
+    if finished := checkpoints.finished(job.name):
+        log.info("%s had already finished", job.name)
+        job.learner.set_weights(finished[1])
+        return finished[0]
+    with _noting_sigterm() as signalled:
+        epoch = _Loop(job, config, checkpoints, note).run(signalled)
+        if checkpoints.folder is not None:
+            checkpoints.finish(job.name, epoch, job.learner.weights() if job.planner.ranks.rank == 0 else {})
+        if any(job.planner.ranks.gather(signalled.is_set())):
+            raise Stopped(checkpoints.folder)
+    return epoch

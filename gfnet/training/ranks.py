@@ -1,8 +1,9 @@
 """The processes of a run. A single process is a run of one rank."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,6 +31,28 @@ class Ranks:
             distributed.all_reduce(tensor)
         return tensor
 
+    def share_first(self, tensor: Tensor) -> None:
+        """Overwrites the tensor with the first rank's."""
+        if self.size > 1:
+            distributed.broadcast(tensor, 0)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's small value."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def random_state(self) -> dict[str, Tensor]:
+        on_gpu = {"cuda": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {}
+        return {"cpu": torch.get_rng_state(), **on_gpu}
+
+    def set_random_state(self, state: Mapping[str, Tensor]) -> None:
+        if "cpu" in state:
+            torch.set_rng_state(state["cpu"].clone())
+        if "cuda" in state and self.device.type == "cuda":
+            torch.cuda.set_rng_state(state["cuda"].clone(), self.device)
+
     def encode(
         self, encoders: EncoderStack, texts: Sequence[str], what: str, cached: bool = False, sentences: bool = False
     ) -> Encoded:
@@ -38,12 +61,12 @@ class Ranks:
         if self.size == 1:
             return own.to(self.device)
         rows = np.arange(self.rank, len(texts), self.size)
-        offsets = offsets_of(self._gather(own.sentences.lengths, rows, len(texts)).cpu())
+        offsets = offsets_of(self._join(own.sentences.lengths, rows, len(texts)).cpu())
         places = Ragged(np.arange(offsets[-1]), offsets).take(rows).values
-        joined = Ragged(self._gather(own.sentences.values, places, offsets[-1]).cpu().numpy(), offsets)
-        return Encoded(self._gather(own.vectors, rows, len(texts)), joined)
+        joined = Ragged(self._join(own.sentences.values, places, offsets[-1]).cpu().numpy(), offsets)
+        return Encoded(self._join(own.vectors, rows, len(texts)), joined)
 
-    def _gather(self, own: Tensor | np.ndarray, rows: np.ndarray, count: int) -> Tensor:
+    def _join(self, own: Tensor | np.ndarray, rows: np.ndarray, count: int) -> Tensor:
         part = torch.as_tensor(own, device=self.device)
         whole = part.new_zeros(count, *part.shape[1:])
         whole[rows] = part

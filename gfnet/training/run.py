@@ -3,22 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.special import log_softmax
 from torch import Tensor
 
-from gfnet.config import Config, Schedule
+from gfnet.config import Config
 from gfnet.corpus.split import Split
 from gfnet.corpus.words import Vocabulary
+from gfnet.encoders.cache import fingerprint
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
 from gfnet.model.model import gather_logits, run_views
 from gfnet.progress import log
 from gfnet.training import loop
 from gfnet.training.batches import Planner
-from gfnet.training.learner import Learner, freeze_lower_layers
+from gfnet.training.checkpoints import Checkpoints, identity
+from gfnet.training.journal import Note
+from gfnet.training.learner import Learner, freeze_lower_layers, recompute_activations
 from gfnet.training.ranks import Ranks
 from gfnet.views.base import UNLABELLED, Documents, Shape, TrainingSet, View
 from gfnet.views.fusion import Fusion
@@ -29,6 +33,7 @@ from gfnet_kernels import choose_implementation
 class Fold:
     """Training rows, and the rows held out from them, of which a refit has none."""
 
+    name: str
     data: TrainingSet
     texts: list[str]
     held: Documents
@@ -40,7 +45,8 @@ class Fold:
 
 
 class Run:
-    def __init__(self, config: Config, split: Split, ranks: Ranks) -> None:
+    def __init__(self, config: Config, split: Split, ranks: Ranks, out: Path | None, resume: bool, note: Note) -> None:
+        self.note = note
         self.config, self.classes, self.ranks, self.rows = config, split.classes, ranks, split.rows
         self.encoders = EncoderStack.load(config.encoders if config.encodes_documents else (), config).to(ranks.device)
         precision = "bf16" if any(encoder.bf16 for encoder in self.encoders.members) else "fp32"
@@ -48,11 +54,13 @@ class Run:
         log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
         numbers = {label: number for number, label in enumerate(split.classes)}
         self.labels = np.array([UNLABELLED if label is None else numbers[label] for label in self.rows.labels])
+        facts = identity(config, split, [fingerprint(encoder) for encoder in self.encoders.members]) if out else {}
+        self.checkpoints = Checkpoints(out, facts, ranks, resume)
         self._cached, self._word_encoders = config.cache, self.encoders
         self._word_vectors: dict[str, Tensor] = {}
         self._encoded = self._encode(self.rows.texts, "documents")
 
-    def fold(self, held: np.ndarray) -> Fold:
+    def fold(self, name: str, held: np.ndarray) -> Fold:
         train = np.setdiff1d(np.arange(len(self.rows)), held)
         texts, held_texts = self.rows.take(train).texts, self.rows.take(held).texts
         vocabulary, words = Vocabulary.learn(texts)
@@ -60,20 +68,16 @@ class Run:
         shape = Shape(self.encoders.widths, len(self.classes))
         data = TrainingSet(documents, self.labels[train], vocabulary, shape, self._encode_words)
         held_documents = Documents.read(held_texts, vocabulary, self._encoded.take(held))
-        return Fold(data, texts, held_documents, held_texts, self.labels[held])
+        return Fold(name, data, texts, held_documents, held_texts, self.labels[held])
 
     def train(
-        self,
-        learner: Learner,
-        fold: Fold,
-        schedule: Schedule,
-        epochs: int | None = None,
-        tokens: Sequence[Windows] = (),
+        self, part: str, learner: Learner, fold: Fold, epochs: int | None = None, tokens: Sequence[Windows] = ()
     ) -> int:
         """Stops after `epochs`, or without that keeps the best epoch on the held-out rows. Returns the one kept."""
-        planner = Planner(fold.data, list(tokens), schedule, self.ranks, self.config.seed)
+        planner = Planner(fold.data, list(tokens), self.config.schedule_of(part), self.ranks, self.config.seed)
         validate = None if epochs else partial(self._validate, learner, fold)
-        return loop.train(learner, planner, validate, self.config.zero, epochs or schedule.epochs)
+        job = loop.Job(f"{fold.name}-{part}", learner, planner, epochs or planner.schedule.epochs, validate)
+        return loop.train(job, self.config, self.checkpoints, self.note)
 
     def tune(self, views: Mapping[str, View], fold: Fold) -> None:
         """Trains the encoders with the views, then encodes the fold afresh."""
@@ -83,14 +87,15 @@ class Run:
             log.info("%d documents exceed tuning.windows=%d; each step reads a random part", long, schedule.windows)
         if schedule.frozen is not None:
             freeze_lower_layers(self.encoders, schedule.frozen)
+        if schedule.recompute:
+            recompute_activations(self.encoders)
         log.info("tuning the encoders with: %s", ", ".join(views))
         self._cached, self._word_vectors = False, {}
-        kept = self.train(Learner(views, self.encoders), fold, schedule, tokens=tokens)
+        self.train("tuning", Learner(views, self.encoders), fold, tokens=tokens)
         vectors, sentences = self._encode(fold.texts, "documents")
         fold.data.documents.vectors.copy_(vectors)  # in place, since the corpus view holds the bank
         fold.data = replace(fold.data, documents=replace(fold.data.documents, sentences=sentences))
-        if kept < schedule.epochs:
-            self._encode_held(fold)
+        self._encode_held(fold)
 
     def _encode(self, texts: Sequence[str], what: str) -> Encoded:
         return self.ranks.encode(self.encoders, texts, what, self._cached, self.config.reads_sentences)

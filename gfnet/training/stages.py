@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ from gfnet.corpus.language import localise
 from gfnet.corpus.split import Split
 from gfnet.model.model import Model
 from gfnet.progress import log
+from gfnet.training.journal import open_journal
 from gfnet.training.learner import FusionLearner, Learner
 from gfnet.training.ranks import Ranks
 from gfnet.training.run import Fold, Run
+from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
 from gfnet.views.base import ConvexView, View
 from gfnet.views.fusion import Fusion
@@ -84,27 +87,34 @@ class _Stages:
 
     def _train(self, name: str, learner: Learner, fold: Fold) -> None:
         """The first fold chooses the epoch. The rest stop there, so that the fusion's weights hold for the refit."""
-        schedule = self.config.schedule_of(name)
         if self.refits and len(fold.held) < ENOUGH_TO_STOP:
-            self.kept_epochs.setdefault(name, schedule.epochs)
-        self.kept_epochs[name] = self.run.train(learner, fold, schedule, self.kept_epochs.get(name))
+            self.kept_epochs.setdefault(name, self.config.schedule_of(name).epochs)
+        self.kept_epochs[name] = self.run.train(name, learner, fold, self.kept_epochs.get(name))
 
 
-def fit(config: Config, split: Split, ranks: Ranks) -> Fitted:
-    """Every rank calls this with the same arguments and gets the same model."""
+def fit(config: Config, split: Split, ranks: Ranks, out: Path | None = None, resume: bool = False) -> Fitted:
+    """Every rank calls this with the same arguments and gets the same model. Checkpoints and metrics go to `out`."""
     config = localise(config, split.train.texts)
+    if ranks.distributed:
+        config = adopt_users_json(config)
+    with open_journal(out if ranks.rank == 0 else None, resume) as note:
+        return _fit(Run(config, split, ranks, out, resume, note), split)
+
+
+def _fit(run: Run, split: Split) -> Fitted:
+    config, ranks = run.config, run.ranks
     refits = config.refit and not config.tune and not split.given
-    stages = _Stages(run := Run(config, split, ranks), refits)
+    stages = _Stages(run, refits)
     folds, parts = split.folds(config.held_out, config.seed, config.folds if refits else 1), []
     for number, held in enumerate(folds, 1):
         if refits:
             log.info("fold %d of %d, with %d rows held out", number, len(folds), len(held))
-        views = stages.fit_views(fold := run.fold(held))
+        views = stages.fit_views(fold := run.fold(f"fold-{number}", held))
         parts.append(fold.held_logits(views))
     logits, held = {name: np.concatenate([part[name] for part in parts]) for name in views}, np.concatenate(folds)
     if refits:
         log.info("refitting on all %d rows", len(run.rows))
-        views = stages.fit_views(fold := run.fold(held[:0]))
+        views = stages.fit_views(fold := run.fold("refit", held[:0]))
     fusion = Fusion.fit(logits, run.labels[held])
     model = Model(config, split.classes, fold.data.vocabulary, run.encoders, views, fusion, ranks.device)
     return Fitted(model, logits, run.rows.take(held).given_labels, dict(stages.seconds))

@@ -1,0 +1,169 @@
+"""Saves a run's state in `DIR/checkpoints`, and reads it back for `--resume`.
+
+A run is a fixed sequence of jobs, each a pass through the training loop. A resumed run starts from
+the top, takes the weights of each finished job, and goes on with the one under way. All tensors are
+whole, never shards, so that any engine on any number of ranks can read them.
+
+    checkpoints/JOB.safetensors    the weights that a finished job left
+    checkpoints/N/run.json         the data and settings, the finished jobs, and the position in the current one
+    checkpoints/N/state.safetensors
+    checkpoints/latest             names N, and is replaced last
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from gfnet.config import Config
+from gfnet.corpus.split import Split
+from gfnet.errors import GfnetError
+from gfnet.progress import log
+from gfnet.training.ranks import Ranks
+
+FORMAT_VERSION = 1
+FOLDER, LATEST = "checkpoints", "latest"
+# These change how a step is computed but not what it computes, so a run may resume under other values.
+FREE_SETTINGS = {"cache", "zero", "deepspeed", "checkpoint_minutes", "tuning.batch_tokens", "tuning.recompute"}
+
+Tensors = dict[str, Tensor]
+
+
+def identity(config: Config, split: Split, encoders: list[str]) -> dict[str, Any]:
+    """What a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
+    facts: dict[str, Any] = {}
+    for key, value in config.model_dump(mode="json").items():
+        own = {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+        facts |= {f"the setting {name}": each for name, each in own.items() if name not in FREE_SETTINGS}
+    for name, column in (("labels", split.rows.labels), ("texts", split.rows.texts)):
+        digest = xxhash.xxh3_128()
+        for cell in column:
+            digest.update(json.dumps(cell).encode())
+        facts[f"the data's {name}"] = {"hash": digest.hexdigest()}
+    return facts | {"--valid": split.given and len(split.held), "the encoders' weights": {"hash": encoders}}
+
+
+def has_checkpoint(out: Path) -> bool:
+    return (out / FOLDER / LATEST).is_file()
+
+
+def remove_checkpoints(out: Path) -> None:
+    """Leaves alone whatever else a user keeps in that folder."""
+    folder = out / FOLDER
+    (folder / LATEST).unlink(missing_ok=True)
+    _prune(folder, None)
+    for path in (*folder.glob("fold-*.safetensors"), *folder.glob("refit-*.safetensors")):
+        path.unlink()
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _prune(folder: Path, kept: str | None) -> None:
+    for path in folder.glob("[0-9]" * 8):
+        if path.name != kept:
+            shutil.rmtree(path)
+
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+class Checkpoints:
+    """Every rank makes the same calls, and the first one writes. Without a folder, nothing is kept."""
+
+    def __init__(self, out: Path | None, facts: Mapping[str, Any], ranks: Ranks, resume: bool) -> None:
+        self.folder, self.ranks = out and out / FOLDER, ranks
+        self._number = 0
+        self._run: dict[str, Any] = {"format_version": FORMAT_VERSION, "identity": facts, "finished": {}, "job": None}
+        if out is None:
+            return
+        if not resume:
+            self._together(lambda: remove_checkpoints(out))
+        elif has_checkpoint(out):
+            self._read(out / FOLDER)
+        else:
+            log.info("%s holds no checkpoint, so the run starts from the beginning", out)
+        if len(set(ranks.gather(self._number))) > 1:
+            raise GfnetError(f"the ranks see different checkpoints; {out} must be on a file system that they share")
+
+    def finished(self, job: str) -> tuple[int, Tensors] | None:
+        """The epoch that the job kept, and its weights."""
+        if job not in self._run["finished"]:
+            return None
+        return self._run["finished"][job], self._load(f"{job}.safetensors")
+
+    def under_way(self, job: str) -> tuple[dict[str, Any], Tensors] | None:
+        if self._run["job"] != job:
+            return None
+        return self._run["position"], self._load(f"{self._number:08}/state.safetensors")
+
+    def save(self, job: str, position: dict[str, Any], state: Tensors) -> None:
+        self._write({"job": job, "position": position}, f"{self._number + 1:08}/state.safetensors", state)
+
+    def finish(self, job: str, epoch: int, weights: Tensors) -> None:
+        self._write({"job": None, "finished": self._run["finished"] | {job: epoch}}, f"{job}.safetensors", weights)
+
+    def _read(self, folder: Path) -> None:
+        try:
+            self._number = int((folder / LATEST).read_text())
+            run = json.loads((folder / f"{self._number:08}" / "run.json").read_bytes())
+            if run["format_version"] > FORMAT_VERSION:
+                raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
+            saved = run["identity"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
+        for name, value in self._run["identity"].items():
+            if saved.get(name, value) != value:
+                change = "" if isinstance(value, dict) else f" from {json.dumps(saved[name])} to {json.dumps(value)}"
+                raise GfnetError(f"cannot resume, because {name} changed{change}")
+        self._run = run
+
+    def _load(self, name: str) -> Tensors:
+        assert self.folder is not None
+        try:
+            return load_file(self.folder / name)
+        except (OSError, SafetensorError) as error:
+            raise GfnetError(f"the checkpoint in {self.folder} is damaged: {error}") from error
+
+    def _write(self, changes: dict[str, Any], file: str, tensors: Tensors) -> None:
+        if (folder := self.folder) is None:
+            return
+        run, own = self._run | changes, folder / f"{self._number + 1:08}"
+
+        def write() -> None:
+            if not all(tensor.isfinite().all() for tensor in tensors.values()):
+                raise GfnetError("the weights are no longer finite; lower the learning rate")
+            try:
+                own.mkdir(parents=True, exist_ok=True)
+                save_file(tensors, folder / file)
+                (own / "run.json").write_text(json.dumps(run, indent=1))
+                (own / LATEST).write_text(own.name)
+                _flush(folder / file, own / "run.json", own / LATEST)
+            except (OSError, SafetensorError) as error:
+                shutil.rmtree(own, ignore_errors=True)
+                raise GfnetError(f"cannot write a checkpoint to {folder}: {error}; make room and --resume") from error
+            (own / LATEST).replace(folder / LATEST)
+            _prune(folder, own.name)
+
+        self._together(write)
+        self._run, self._number = run, self._number + 1
+
+    def _together(self, work: Callable[[], None]) -> None:
+        """The first rank does the work, and if that fails every rank raises."""
+        fault = None
+        try:
+            if self.ranks.rank == 0:
+                work()
+        except (GfnetError, OSError) as error:
+            fault = str(error)
+        if fault := self.ranks.gather(fault)[0]:
+            raise GfnetError(fault)

@@ -1,0 +1,120 @@
+"""The scripts in `launch/`, and ranks that are killed. A rank that is to die runs this file."""
+
+import json
+import os
+import signal
+import sys
+import time
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from gfnet.cli.main import main
+from gfnet.config import make_config
+from gfnet.errors import GfnetError
+from gfnet.model.folder import load_model
+from gfnet.training import checkpoints
+from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.zero import adopt_users_json, deepspeed_json
+
+LAUNCH = Path(__file__).parents[2] / "launch"
+
+
+@pytest.fixture
+def flags(train_file, encoders, tmp_path):
+    settings = ["views=encoder,corpus,lexical", "tuning.epochs=2"]
+    return [train_file, "--out", tmp_path / "out", "--preset", "full", "--encoders", encoders, "--set", *settings]
+
+
+@pytest.fixture
+def assert_trained(gfnet, train_file, tmp_path):
+    def check(results):
+        assert [status for status, *_ in results] == [0] * len(results), results[0][2][-3000:]
+        assert sum(output.count("fusion  ") for _, output, _ in results) == 1
+        assert "2 × cpu" in results[0][2]
+        assert json.loads(gfnet("evaluate", tmp_path / "out", train_file, "--json"))["accuracy"] > 0.9
+
+    return check
+
+
+def test_one_node_at_stage_3_in_bf16_from_a_users_json(run_together, flags, assert_trained, tmp_path):
+    (tmp_path / "ds.json").write_text(json.dumps({"bf16": {"enabled": True}, "zero_optimization": {"stage": 3}}))
+    assert_trained(run_together(([LAUNCH / "one-node.sh", 2, *flags, "--deepspeed", tmp_path / "ds.json"], {})))
+    config = load_model(tmp_path / "out").config
+    assert (config.zero, config.precision) == (3, "bf16")
+
+
+def test_two_nodes_by_hostfile(run_together, flags, assert_trained, tmp_path):
+    (tmp_path / "hosts").write_text("127.0.0.1 slots=1\nlocalhost slots=1\n")
+    command = [LAUNCH / "hostfile.sh", tmp_path / "hosts", *flags]
+    assert_trained(run_together(*((command, {"NODE_RANK": node, "MASTER_ADDR": "127.0.0.1"}) for node in "01")))
+
+
+def test_two_nodes_by_torchrun_under_a_mock_slurm(run_together, flags, assert_trained, tmp_path):
+    mocks = {
+        "scontrol": "printf '127.0.0.1\\nlocalhost\\n'",
+        "srun": 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
+    }
+    for name, body in mocks.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    job = {"PATH": path, "SLURM_JOB_NODELIST": "mock", "SLURM_NNODES": "2", "RANKS_PER_NODE": "1"}
+    assert_trained(run_together(([LAUNCH / "slurm.sh", *flags], job)))
+
+
+@pytest.mark.parametrize("moment", ["mid-step", "mid-checkpoint"])
+def test_a_killed_rank_ends_the_run_and_leaves_the_last_checkpoint(launch, gfnet, flags, tmp_path, moment):
+    errors = launch(2, __file__, moment, tmp_path / "died", "train", *flags, "checkpoint_minutes=0", fails=True)
+    assert time.time() - (tmp_path / "died").stat().st_mtime < 60
+    assert "gfnet: another rank has ended; --resume" in errors
+    assert "Traceback" not in errors
+    folder = tmp_path / "out/checkpoints"
+    assert json.loads((folder / (folder / "latest").read_text() / "run.json").read_text())["position"]["step"] == 4
+    assert "fusion" in gfnet("train", *flags, "--resume")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "not valid JSON"),
+        ('{"fp16": {"enabled": true}}', "enable bf16"),
+        ('{"zero_optimization": {"stage": 3}}', "stage 3, but the settings for 1"),
+    ],
+)
+def test_a_json_that_cannot_hold_is_refused(tmp_path, text, message):
+    (tmp_path / "ds.json").write_text(text)
+    with pytest.raises(GfnetError, match=message):
+        adopt_users_json(make_config({"deepspeed": str(tmp_path / "ds.json"), "zero": 1}))
+
+
+def test_a_json_written_for_transformers_is_filled_in(tmp_path):
+    own = {"fp16": {"enabled": "auto"}, "gradient_clipping": "auto", "optimizer": {"type": "AdamW"}}
+    (tmp_path / "ds.json").write_text(json.dumps(own | {"zero_optimization": {"stage": 1, "reduce_bucket_size": 5}}))
+    config = adopt_users_json(make_config({"deepspeed": str(tmp_path / "ds.json"), "tuning": {"clip": 0.5}}))
+    settings = deepspeed_json(config, config.tuning)
+    assert (config.zero, settings["gradient_clipping"], settings["zero_optimization"]["reduce_bucket_size"]) == (
+        1,
+        0.5,
+        5,
+    )
+    assert not {"fp16", "optimizer"} & settings.keys()
+
+
+def die_at_fifth_call(owner, name, rank, witness):
+    calls, original = count(1), getattr(owner, name)
+
+    def call(*arguments):
+        original(*arguments)
+        if next(calls) == 5 and os.environ["RANK"] == rank:
+            witness.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(owner, name, call)
+
+
+if __name__ == "__main__":
+    victim = (DeepSpeedEngine, "backward", "1") if sys.argv[1] == "mid-step" else (checkpoints, "save_file", "0")
+    die_at_fifth_call(*victim, Path(sys.argv[2]))
+    sys.exit(main(sys.argv[3:]))

@@ -1,0 +1,179 @@
+"""Ranks against one process, and resumed runs against unbroken ones. A launch runs this file."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from gfnet.config import make_config
+from gfnet.corpus.read import read_corpus
+from gfnet.corpus.split import make_split
+from gfnet.errors import Stopped
+from gfnet.model.folder import save_model
+from gfnet.training.engine import DeepSpeedEngine, join_ranks
+from gfnet.training.ranks import Ranks
+from gfnet.training.stages import fit
+
+# At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
+SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
+NO_CHANCE = {
+    "precision": "fp32",
+    "folds": 1,
+    "corpus": {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0},
+    "word": {"dropout": 0, "learning_rate": 1e-3},
+    "sentence": {"dropout": 0, "learning_rate": 1e-3},
+    "training": SCHEDULE,
+    "tuning": {**SCHEDULE, "encoder_learning_rate": 1e-3},
+}
+MODELS = {
+    "full": {"preset": "full"},
+    "fast": {"preset": "fast"},
+    # A document sends with gradient only within its own micro-batch, which would depend on the ranks.
+    "deep-fusion": {"preset": "deep-fusion", "corpus": {"batch_sends": False}, "tuning": {"batch_size": 32}},
+    "cographnet": {"preset": "cographnet", "refit": False, "fusion": {**SCHEDULE, "train": "word"}},
+}
+# Steps of five or six documents in micro-batches of one or two: ranks get uneven and empty ones.
+UNEVEN = {"tuning": {"batch_tokens": 16}}
+CASES = {
+    2: {
+        "zero-1": ("full", {**UNEVEN, "zero": 1}),
+        "zero-2": ("full", {**UNEVEN, "zero": 2}),
+        "zero-3": ("full", {**UNEVEN, "deepspeed": "sharded.json"}),
+        "offload-2": ("deep-fusion", {"deepspeed": "offload-2.json"}),
+        "offload-3": ("deep-fusion", {"deepspeed": "offload-3.json", "tuning": {"recompute": True}}),
+        "fast": ("fast", {}),
+        "cographnet": ("cographnet", {"deepspeed": "sharded.json"}),
+    },
+    3: {f"zero-{stage}": ("full", {"zero": stage}) for stage in (1, 2)}
+    | {"zero-3": ("full", {"deepspeed": "sharded.json"})},
+}
+# Under DeepSpeed's defaults, a tiny model is never really sharded.
+NO_PREFETCH = dict.fromkeys(
+    ("stage3_param_persistence_threshold", "stage3_prefetch_bucket_size", "stage3_max_reuse_distance"), 0
+)
+ON_CPU = {"device": "cpu"}
+USERS_JSON = {
+    "sharded.json": {"zero_optimization": {"stage": 3, **NO_PREFETCH}, "train_batch_size": "auto"},
+    "offload-2.json": {"zero_optimization": {"stage": 2, "offload_optimizer": ON_CPU}},
+    "offload-3.json": {
+        "zero_optimization": {"stage": 3, "offload_optimizer": ON_CPU, "offload_param": ON_CPU, **NO_PREFETCH}
+    },
+}
+STAGES = {1: {"zero": 1}, 2: {"zero": 2}, 3: {"deepspeed": "sharded.json"}}
+WITH_CHANCE = {"views": "encoder,corpus", "corpus": {"fanout": 3, "dropout": 0.3}, "tuning": {"epochs": 2}}
+ALONE = Ranks(torch.device("cpu"))
+
+
+def train(folder, name, ranks, *layers):
+    """`folder` holds the inputs, and gets the model and its checkpoints under `name`."""
+    config = make_config(NO_CHANCE, {"encoders": (folder / "encoders").read_text()}, *layers)
+    model = fit(config, make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0), ranks, folder / name, True).model
+    if ranks.rank == 0:
+        save_model(model, folder / name)
+
+
+def assert_same(folder, expected, **tolerance):
+    files = [path.relative_to(expected) for path in expected.glob("model-1/**/*.safetensors")]
+    assert len(files) >= 3
+    for file in files:
+        torch.testing.assert_close(
+            load_file(folder / file), load_file(expected / file), **tolerance or {"atol": 1e-5, "rtol": 1e-4}
+        )
+
+
+@pytest.fixture(scope="module")
+def folder(write_csv, make_rows, encoders, launch):
+    """One text has 30 sentences, and one has no word and so no edge."""
+    folder = write_csv([*make_rows(45), ("Goal match! " * 30, "sport"), ("", "food"), ("soup comet", "")]).parent
+    (folder / "encoders").write_text(encoders)
+    for name, settings in USERS_JSON.items():
+        (folder / name).write_text(json.dumps(settings))
+    for name, settings in MODELS.items():
+        train(folder, name, ALONE, settings)
+    for ranks in CASES:
+        launch(ranks, __file__, folder)
+    return folder
+
+
+@pytest.mark.parametrize(("ranks", "case"), [(ranks, case) for ranks, cases in CASES.items() for case in cases])
+def test_ranks_match_one_process(folder, ranks, case):
+    assert_same(folder / f"{ranks}-{case}", folder / CASES[ranks][case][0])
+
+
+@pytest.mark.parametrize("ranks", CASES)
+def test_at_stage_3_a_rank_holds_its_share_of_both_encoders(folder, ranks):
+    for rank in range(ranks):
+        assert json.loads((folder / f"share-{rank}-of-{ranks}").read_text()) == pytest.approx([1 / ranks] * 2, rel=0.1)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_resuming_on_the_same_ranks_gives_the_same_bits(folder, stage):
+    assert_same(folder / f"resumed-{stage}", folder / f"unbroken-{stage}", atol=0, rtol=0)
+
+
+def test_two_ranks_at_stage_3_resume_on_three_at_stage_1_and_on_one(folder):
+    train(folder, "to-1", ALONE, MODELS["full"])
+    for name in ("to-1", "to-3"):
+        assert_same(folder / name, folder / "full")
+        assert json.loads((folder / name / "logs/metrics.jsonl").read_text().splitlines()[4])["step"] == 5
+
+
+@contextmanager
+def after_each_step(act):
+    numbers, update = count(1), DeepSpeedEngine._update
+    with mock.patch.object(DeepSpeedEngine, "_update", lambda self: update(self) or act(self, next(numbers))):
+        yield
+
+
+def stop(folder, name, ranks, step, *layers):
+    """Only the last rank gets the signal."""
+
+    def signal_once(_, number):
+        if number == step and ranks.rank == ranks.size - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with after_each_step(signal_once), suppress(Stopped):
+        train(folder, name, ranks, *layers)
+        raise AssertionError("the run did not stop")
+
+
+def note_shares(folder, ranks, engine):
+    if engine.plain.encoders is not None:
+        shares = []
+        for sharded, plain in zip(engine.module.encoders.members, engine.plain.encoders.members, strict=True):
+            held = sum(p.numel() + p.ds_tensor.numel() for p in sharded.parameters()) + sum(
+                map(torch.numel, plain.parameters())
+            )
+            shares.append(held / sum(p.ds_numel for p in sharded.parameters()))
+        (folder / f"share-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(shares))
+
+
+def run_cases(folder, ranks):
+    for case, (model, settings) in CASES[ranks.size].items():
+        with after_each_step(lambda engine, _, case=case: case == "zero-3" and note_shares(folder, ranks, engine)):
+            train(folder, f"{ranks.size}-{case}", ranks, MODELS[model], settings)
+    if ranks.size == 3:
+        train(folder, "to-3", ranks, MODELS["full"], STAGES[1])
+        return
+    for stage, settings in STAGES.items():
+        train(folder, f"unbroken-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)
+        stop(folder, f"resumed-{stage}", ranks, 10, MODELS["full"], WITH_CHANCE, settings)
+        train(folder, f"resumed-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)
+    stop(folder, "to-3", ranks, 3, MODELS["full"], STAGES[3])
+    if ranks.rank == 0:
+        shutil.copytree(folder / "to-3", folder / "to-1")
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    with join_ranks() as joined:
+        run_cases(Path.cwd(), joined)
