@@ -159,9 +159,10 @@ def test_a_damaged_checkpoint_gets_one_line(gfnet, command, interrupted, file):
 
 
 def test_starting_again_spares_the_users_own_files(gfnet, command, interrupted):
-    (interrupted / "checkpoints/mine.safetensors").write_text("mine")
+    (interrupted / "checkpoints/20260101").mkdir()
+    (interrupted / "checkpoints/20260101/mine.safetensors").write_text("mine")
     gfnet(*command(interrupted), "--overwrite")
-    assert [path.name for path in (interrupted / "checkpoints").iterdir()] == ["mine.safetensors"]
+    assert [path.name for path in (interrupted / "checkpoints").rglob("*")] == ["20260101", "mine.safetensors"]
 
 
 def test_recomputing_activations_changes_no_weight(gfnet, command, unbroken, tmp_path, monkeypatch):

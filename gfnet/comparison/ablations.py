@@ -21,7 +21,7 @@ CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:
-    settings = merge(config.model_dump(), changes)
+    settings = merge(config.model_dump(exclude={"zero"} - config.model_fields_set), changes)
     settings["fusion"]["train"] = [view for view in settings["fusion"]["train"] if view in settings["views"]]
     settings["tune"] &= any(view in Config.TUNED for view in settings["views"])
     return Config.model_validate(settings)

@@ -67,7 +67,11 @@ def remove_checkpoints(out: Path) -> None:
 
 def _prune(folder: Path, kept: str | None) -> None:
     for path in folder.glob("[0-9]" * 8):
-        if path.name != kept:
+        if path.name != kept and {file.name for file in path.glob("[!.]*")} <= {
+            "run.json",
+            "state.safetensors",
+            LATEST,
+        }:
             shutil.rmtree(path)
 
 

@@ -35,11 +35,12 @@ def open_journal(out: Path | None, resume: bool) -> Iterator[Note]:
 
     folder = out / FOLDER
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in () if resume else folder.glob("events.out.tfevents.*.gfnet"):
+    replaced = [] if resume else list(folder.glob("events.out.tfevents.*.gfnet"))  # without one, FILE is not ours
+    for earlier in replaced:
         earlier.unlink()
     # `SummaryWriter` writes from a thread, which would die unseen on a full disk and leave the run waiting.
     events = EventsWriter(str(folder / "events"), ".gfnet")
-    with (folder / FILE).open("a" if resume else "w", buffering=1) as lines, closing(events):
+    with (folder / FILE).open("w" if replaced else "a", buffering=1) as lines, closing(events):
 
         def note(job: str, step: int, **values: float) -> None:
             lines.write(json.dumps({"job": job, "step": step, **values}) + "\n")

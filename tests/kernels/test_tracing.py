@@ -61,6 +61,14 @@ def test_compiles_whole_and_not_again_for_other_sizes(tuned, prepared):
     assert counts[0] == counts[1] > 0
 
 
+def test_compiled_dropout_draws_afresh(tuned):
+    layer = GATConv(6, 7, heads=3, dropout=0.5, implementation=tuned.implementation).to(tuned.device)
+    compiled, (x, edges) = torch.compile(layer, fullgraph=True, backend="aot_eager"), case(tuned.device)
+    first, second = (compiled(x, edges, edge_bias=edges[0].float()) for _ in range(2))
+    assert not torch.equal(first, second)
+    assert torch.autograd.grad(first.sum(), layer.att_src)[0].isfinite().all()
+
+
 def test_inductor(tuned):
     if tuned == ("triton", "cpu"):
         pytest.skip("the interpreter adds nothing to the Numba case")

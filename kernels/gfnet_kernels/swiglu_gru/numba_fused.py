@@ -43,7 +43,7 @@ def _add_slopes(d_weight: int, d_product: tuple, inputs: tuple, rows: int, outpu
     _add(bias, bias, d_product, rows, outputs)
 
 
-@simd.kernel()
+@simd.kernel(PANEL)
 def cell(first: int, last: int, form: tuple, X: int, step: tuple, results: tuple) -> None:
     W, GW = form[0], (3 + form[1]) * form[0]
     xs, hs, weight_ih, weight_hh, bias_ih, bias_hh = step
@@ -55,7 +55,7 @@ def cell(first: int, last: int, form: tuple, X: int, step: tuple, results: tuple
         gate(0, rows, form, a, b, h, _rows(results[0], row, W, 0))
 
 
-@simd.kernel()
+@simd.kernel(PANEL)
 def cell_backward(first: int, last: int, form: tuple, parts: np.ndarray, X: int, read: tuple, results: tuple) -> None:
     """Each part sums its own d_weight_ih, d_bias_ih, d_weight_hh and d_bias_hh, end to end."""
     W, GW = form[0], (3 + form[1]) * form[0]
@@ -74,7 +74,7 @@ def cell_backward(first: int, last: int, form: tuple, parts: np.ndarray, X: int,
             _add_slopes(own + 4 * GW * (X + 1), d_b, h, rows, GW, W)
 
 
-@simd.kernel()
+@simd.kernel(PANEL)
 def scan(
     first: int, last: int, form: tuple, parts: np.ndarray, offsets: np.ndarray, shape: tuple, addresses: tuple
 ) -> None:
@@ -98,7 +98,7 @@ def scan(
                 _add(_rows(states, row, directions * W, direction * W), h, (zeros, 0), rows, W)
 
 
-@simd.kernel()
+@simd.kernel(PANEL)
 def scan_backward(
     first: int, last: int, form: tuple, parts: np.ndarray, offsets: np.ndarray, shape: tuple, addresses: tuple
 ) -> None:

@@ -1,0 +1,3 @@
+# CoGraphNet's ablations in docs/benchmarks.md: its two views alone, on the `fast` encoders.
+preset: fast
+views: [word, sentence]
