@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/gfnet demo --out build/demo --overwrite
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

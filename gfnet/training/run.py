@@ -45,8 +45,9 @@ class Fold:
 
 
 class Run:
-    def __init__(self, config: Config, split: Split, ranks: Ranks, out: Path | None, resume: bool, note: Note) -> None:
-        self.note = note
+    note: Note  # set once the journal is open, so that a run which cannot start writes nothing
+
+    def __init__(self, config: Config, split: Split, ranks: Ranks, out: Path | None, resume: bool) -> None:
         self.config, self.classes, self.ranks, self.rows = config, split.classes, ranks, split.rows
         self.encoders = EncoderStack.load(config.encoders if config.encodes_documents else (), config).to(ranks.device)
         precision = "bf16" if any(encoder.bf16 for encoder in self.encoders.members) else "fp32"

@@ -97,8 +97,9 @@ def fit(config: Config, split: Split, ranks: Ranks, out: Path | None = None, res
     config = localise(config, split.train.texts)
     if ranks.distributed:
         config = adopt_users_json(config)
-    with open_journal(out if ranks.rank == 0 else None, resume) as note:
-        return _fit(Run(config, split, ranks, out, resume, note), split)
+    run = Run(config, split, ranks, out, resume)
+    with open_journal(out if ranks.rank == 0 else None, resume) as run.note:
+        return _fit(run, split)
 
 
 def _fit(run: Run, split: Split) -> Fitted:

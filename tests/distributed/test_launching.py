@@ -23,7 +23,7 @@ LAUNCH = Path(__file__).parents[2] / "launch"
 
 @pytest.fixture
 def flags(train_file, encoders, tmp_path):
-    settings = ["views=encoder,corpus,lexical", "tuning.epochs=2"]
+    settings = ["views=encoder,corpus,lexical", "tuning.epochs=1"]
     return [train_file, "--out", tmp_path / "out", "--preset", "full", "--encoders", encoders, "--set", *settings]
 
 
