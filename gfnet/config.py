@@ -121,7 +121,7 @@ class TuningSchedule(Schedule):
     batch_tokens: Count | None = Field(
         None, description="Tokens in a rank's micro-batch; `null` is 2,048 on a CPU and 8,192 on a GPU"
     )
-    recompute: bool = Field(False, description="Activation checkpointing: far less memory for a third more time")
+    recompute: bool = Field(False, description="Activation checkpointing: trades time for memory")
     windows: Count = Field(2, description="Adjacent windows of a document that a step reads, placed at random")
 
 

@@ -1,4 +1,4 @@
-"""Large results for the CPU kernels."""
+"""Tensors as the CPU kernels read and write them."""
 
 import ctypes
 import mmap
@@ -8,6 +8,10 @@ from torch import Tensor
 
 HUGE_PAGE = 2**21
 _madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
+
+
+def addresses_of(*tensors: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.data_ptr() for tensor in tensors)
 
 
 def empty(*shape: int) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gfnet_kernels import simd
 from gfnet_kernels.gat.problem import RECORD, Gradients, Problem, Softmax, draw
-from gfnet_kernels.memory import empty
+from gfnet_kernels.memory import addresses_of, empty
 from gfnet_kernels.plan import Rows
 from gfnet_kernels.simd import add_scaled, clear, full, load, prefetch, row_dots, store
 from gfnet_kernels.threads import run_rows
@@ -121,10 +121,6 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
     return pack_targets, attend_backward, sum_edges
 
 
-def _addresses(*tensors: Tensor) -> tuple[int, ...]:
-    return tuple(tensor.data_ptr() for tensor in tensors)
-
-
 def _run(kernel: Any, rows: Rows, *arguments: Any) -> None:
     arrays = tuple(tensor.numpy() for tensor in rows[:3])
     run_rows(kernel, arrays[0], arrays, *arguments)
@@ -134,14 +130,14 @@ def _inputs(problem: Problem, nodes: list[Tensor]) -> tuple:
     """`nodes` are the values and both scores in fp32, which the caller keeps alive."""
     bias = np.empty(0, np.float32) if problem.bias is None else problem.bias.detach().float().numpy()
     seed = 0 if problem.seed is None else int(problem.seed)
-    return *_addresses(*nodes), bias, problem.slope, seed, problem.threshold, problem.keep_scale
+    return *addresses_of(*nodes), bias, problem.slope, seed, problem.threshold, problem.keep_scale
 
 
 def forward(problem: Problem, by_target: Rows) -> tuple[Softmax, Tensor]:
     _, _, scores = nodes = [tensor.float() for tensor in problem[:3]]
     _, heads, width = problem.values.shape
     softmax = Softmax(empty(len(scores), heads, width), torch.empty_like(scores), torch.empty_like(scores))
-    _run(_forward(heads, width), by_target, _inputs(problem, nodes), _addresses(*softmax))
+    _run(_forward(heads, width), by_target, _inputs(problem, nodes), addresses_of(*softmax))
     return softmax, softmax.output.to(problem.values.dtype)
 
 
@@ -155,9 +151,9 @@ def backward(
     records, d_raws = empty(targets, RECORD, heads), empty(edges, heads)
     d_bias = empty(edges * wants_bias)
 
-    run_rows(pack_targets, range(targets + 1), _addresses(scores, upstream, *softmax, records))
-    addresses = _addresses(upstream, records, d_values, d_source, d_raws)
+    run_rows(pack_targets, range(targets + 1), addresses_of(scores, upstream, *softmax, records))
+    addresses = addresses_of(upstream, records, d_values, d_source, d_raws)
     _run(attend_backward, by_source, _inputs(problem, nodes), addresses, d_bias.numpy())
-    _run(sum_edges, by_target, *_addresses(d_raws, d_target))
+    _run(sum_edges, by_target, *addresses_of(d_raws, d_target))
     pairs = zip([*d_nodes, d_bias], problem[:4], strict=True)
     return Gradients._make(None if given is None else gradient.to(given.dtype) for gradient, given in pairs)

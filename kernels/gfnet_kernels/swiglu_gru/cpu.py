@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gfnet_kernels.matmul import BEATS_BLAS, PANEL, in_panels
-from gfnet_kernels.memory import empty
+from gfnet_kernels.memory import addresses_of, empty
 from gfnet_kernels.plan import offsets_of
 from gfnet_kernels.swiglu_gru import numba_fused, numba_gates
 from gfnet_kernels.swiglu_gru.numba_fused import BLOCK, SLACK
@@ -34,10 +34,6 @@ def fuses_scan(width: int) -> bool:
 
 def _form(h: Tensor, candidate: str) -> tuple[int, bool, bool]:
     return h.size(-1), GATES[candidate] == 4, candidate != "swiglu-unbounded"
-
-
-def _addresses(*tensors: Tensor) -> tuple[int, ...]:
-    return tuple(tensor.data_ptr() for tensor in tensors)
 
 
 def _evenly(count: int, work: int) -> range:
@@ -79,7 +75,7 @@ def cell(step: Step, candidate: str) -> list[Tensor]:
     (rows, inputs), products = step.x.shape, len(step.bias_ih)
     results = [empty(*step.h.shape), empty(rows, products), empty(rows, products)]
     read = *step[:2], in_panels(step.weight_ih.T), in_panels(step.weight_hh.T), *step[4:]
-    arguments = _form(step.h, candidate), inputs, _addresses(*read), _addresses(*results)
+    arguments = _form(step.h, candidate), inputs, addresses_of(*read), addresses_of(*results)
     run_rows(numba_fused.cell, _evenly(rows, _row_work(*step[2:4])), *arguments)
     return results
 
@@ -91,7 +87,7 @@ def cell_backward(step: Step, candidate: str, products: list[Tensor], upstream: 
     sums = empty(count, outputs * (inputs + width + 2)).zero_()
     results = empty(rows, inputs), empty(rows, width), sums, empty(count * BLOCK, 2 * outputs + SLACK)
     read = *step[:2], in_panels(step.weight_ih), in_panels(step.weight_hh), *products, upstream, sums.new_zeros(inputs)
-    arguments = _form(step.h, candidate), parts, inputs, _addresses(*read), _addresses(*results)
+    arguments = _form(step.h, candidate), parts, inputs, addresses_of(*read), addresses_of(*results)
     run_rows(numba_fused.cell_backward, parts * work, *arguments)
     d_ih, d_bias_ih, d_hh, d_bias_hh = (
         own.sum(0) for own in sums.split([outputs * n for n in (inputs, 1, width, 1)], 1)
@@ -107,7 +103,7 @@ def _over_sequences(kernel: Any, problem: Scan, candidate: str, *tensors: Tensor
     cuts = np.searchsorted(before, np.arange(pieces + 1) * before[-1] // pieces)
     parts = np.array([(direction, *span) for direction in range(directions) for span in pairwise(cuts)])
     work = np.concatenate([[0], (before[parts[:, 2]] - before[parts[:, 1]]).cumsum()])
-    run_rows(kernel, work, _form(problem.start, candidate), parts, offsets, (directions, count), _addresses(*tensors))
+    run_rows(kernel, work, _form(problem.start, candidate), parts, offsets, (directions, count), addresses_of(*tensors))
 
 
 def scan(problem: Scan, candidate: str) -> Trace:
