@@ -9,7 +9,7 @@ from transformers import AutoModel
 
 from benchmarks.timing import load_texts, parser_for, print_header, race
 from gfnet.config import TuningSchedule
-from gfnet.encoders.encoder import Encoder
+from gfnet.encoders.stock import StockEncoder
 from gfnet.hardware import default_device
 
 
@@ -26,14 +26,14 @@ def stepper(module: nn.Module, vectors: Callable[[], Tensor]) -> Callable[[], No
 
 def contenders(source: str, texts: list[str]) -> dict[str, Callable[[], None]]:
     device = default_device()
-    encoder = Encoder(source, 512, "auto").to(device)
+    encoder = StockEncoder(source, 512, "auto").to(device)
     stock = AutoModel.from_pretrained(source, attn_implementation="sdpa").to(device)
     windows = encoder.windows(texts)
     batch = encoder.tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
     mask = batch.attention_mask[..., None]
 
     def padded() -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=encoder.bf16):
+        with encoder.autocast():
             return (stock(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
 
     return {"gfnet": stepper(encoder, lambda: encoder(windows)), "transformers": stepper(stock, padded)}

@@ -160,7 +160,7 @@ class Config(Section):
     folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
     window: int = Field(512, ge=8, description="Most tokens in a window; an encoder's own limit also applies")
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="The encoders' arithmetic; `auto` is bf16 where the hardware has it"
+        "auto", description="The encoders' arithmetic; `auto` is bf16 on a matrix unit, else int16 on x86"
     )
     cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")

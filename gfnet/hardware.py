@@ -1,8 +1,10 @@
-"""Where to compute, and in which precision."""
+"""Where to compute, and in which arithmetic."""
 
 import os
 
 import torch
+
+from gfnet_kernels.matmul import BEATS_BLAS
 
 
 def default_device() -> torch.device:
@@ -12,10 +14,12 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    """Under `auto`, bf16 runs only where it has instructions: emulated, it is slower than fp32."""
+def arithmetic_on(device: torch.device, precision: str) -> str:
+    """`fp32`, `bf16` or `int16`. Under `auto`, bf16 runs only on a matrix unit: emulated, it is slower than fp32."""
     if precision != "auto":
-        return precision == "bf16"
+        return precision
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    if torch.cpu.get_capabilities().get("amx_bf16"):
+        return "bf16"
+    return "int16" if BEATS_BLAS else "fp32"

@@ -38,9 +38,12 @@ WORDS = [*COMMON, *(word for words in TOPICS.values() for word in words)]
 
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 BERT = {**LAYERS, "intermediate_size": 32, "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+WIDE = {"hidden_size": 128, "intermediate_size": 192, "initializer_range": 0.1}  # enough for the int16 kernels
 ARCHITECTURES = {
     "bert": {**BERT, "max_position_embeddings": 32},
     "roberta": {**BERT, "hidden_size": 24, "max_position_embeddings": 34},
+    "wide-bert": {**BERT, **WIDE, "max_position_embeddings": 32},
+    "wide-roberta": {**BERT, **WIDE, "max_position_embeddings": 34},
     "xlm-roberta": {**BERT, "max_position_embeddings": 34},
     "electra": {**BERT, "embedding_size": 8, "max_position_embeddings": 32},
     "distilbert": {**LAYERS, "hidden_dim": 32, "max_position_embeddings": 32},
@@ -85,7 +88,9 @@ def tiny_encoder(tmp_path_factory):
             tokenizer = make_tokenizer(architecture)
             ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
             torch.manual_seed(seed)
-            config = AutoConfig.for_model(architecture, **ARCHITECTURES[architecture], **ids, initializer_range=0.2)
+            config = AutoConfig.for_model(
+                architecture.removeprefix("wide-"), **{"initializer_range": 0.2} | ARCHITECTURES[architecture], **ids
+            )
             AutoModel.from_config(config).save_pretrained(path)
             tokenizer.save_pretrained(path)
         return str(path)

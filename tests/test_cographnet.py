@@ -20,7 +20,6 @@ from gfnet.ragged import Ragged
 from gfnet.training.learner import Batch, FusionLearner
 from gfnet.views import VIEWS
 from gfnet.views.base import Draw, place_bands
-from gfnet.views.dropout import Dropout
 from gfnet.views.gated import Readout, aggregator
 
 
@@ -156,13 +155,6 @@ def test_equation_6_and_a_frozen_branch(data):
     trained = {parameter for group in learner.groups(make_config().fusion) for parameter in group["params"]}
     assert trained == {learner.alphas, *views["word"].parameters()}
     assert (views["word"].training, views["sentence"].training) == (True, False)
-
-
-def test_dropout_keeps_the_mean():
-    torch.manual_seed(0)
-    kept = Dropout(0.3)(torch.ones(4001, 63))
-    assert kept.unique().tolist() == pytest.approx([0, 1 / 0.7])
-    assert (kept.mean(0) - 1).abs().max() < 0.05
 
 
 @pytest.mark.parametrize("start", ["", "\ufeff", "4 2\r\n"], ids=["GloVe", "BOM", "word2vec"])

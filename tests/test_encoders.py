@@ -6,13 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModel
+from transformers import AutoModel, AutoTokenizer
 
 from gfnet.corpus.sentences import sentence_starts
 from gfnet.encoders import encoder as encoder_module
 from gfnet.encoders import packing
-from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.stack import EncoderStack
+from gfnet.encoders.stock import StockEncoder
 from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
 
@@ -22,15 +22,15 @@ PADDED = ["mpnet", "gpt2", "xlnet", "t5"]
 
 @pytest.fixture(scope="module")
 def bert(tiny_encoder):
-    return Encoder(tiny_encoder("bert"), 512, "fp32")
+    return StockEncoder(tiny_encoder("bert"), 512, "fp32")
 
 
 @pytest.mark.parametrize("architecture", [*packing.PACKABLE, *PADDED])
 def test_vectors_and_gradients_match_the_stock_padded_model(tiny_encoder, architecture):
-    encoder = Encoder(tiny_encoder(architecture), 512, "fp32")
+    encoder = StockEncoder(tiny_encoder(architecture), 512, "fp32")
     assert encoder.packed == (architecture not in PADDED)
     stock = AutoModel.from_pretrained(tiny_encoder(architecture))
-    batch = encoder.tokenizer(TEXTS, padding=True, return_tensors="pt")
+    batch = AutoTokenizer.from_pretrained(tiny_encoder(architecture))(TEXTS, padding=True, return_tensors="pt")
     body = stock.get_encoder() if architecture == "t5" else stock
     states = body(input_ids=batch.input_ids, attention_mask=batch.attention_mask).last_hidden_state
     expected = (states * batch.attention_mask[..., None]).sum(1) / batch.attention_mask.sum(1, keepdim=True)
@@ -47,7 +47,7 @@ def test_vectors_and_gradients_match_the_stock_padded_model(tiny_encoder, archit
 
 @pytest.mark.parametrize("architecture", [*packing.PACKABLE, *PADDED])
 def test_empty_and_overlong_texts(tiny_encoder, architecture):
-    encoder = Encoder(tiny_encoder(architecture), 64, "fp32")
+    encoder = StockEncoder(tiny_encoder(architecture), 64, "fp32")
     vectors = EncoderStack([encoder]).encode(["", "goal " * 300, "goal " * 299 + "soup"]).vectors
     assert vectors.isfinite().all()
     assert not torch.allclose(vectors[1], vectors[2])
@@ -100,7 +100,7 @@ def test_small_calls_give_the_same_vectors(bert, monkeypatch):
 
 
 def test_bf16_is_close_to_fp32(bert, tiny_encoder):
-    half = Encoder(tiny_encoder("bert"), 512, "bf16").to(default_device())
+    half = StockEncoder(tiny_encoder("bert"), 512, "bf16").to(default_device())
     actual, expected = half(half.windows(TEXTS)).cpu(), bert(bert.windows(TEXTS))
     assert actual.dtype == torch.float32
     assert 0 < (actual - expected).norm() < 0.02 * expected.norm()
@@ -108,12 +108,12 @@ def test_bf16_is_close_to_fp32(bert, tiny_encoder):
 
 def test_the_cache_goes_by_content(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("GFNET_CACHE", str(tmp_path / "cache"))
-    encoded, encode = [], Encoder.sentence_sums
-    monkeypatch.setattr(Encoder, "sentence_sums", lambda self, x: encoded.append(len(x)) or encode(self, x))
+    encoded, encode = [], StockEncoder.sentence_sums
+    monkeypatch.setattr(StockEncoder, "sentence_sums", lambda self, x: encoded.append(len(x)) or encode(self, x))
 
     def newly_encoded(texts, seed, window=512):
         shutil.copytree(tiny_encoder("bert", seed), tmp_path / "encoder", dirs_exist_ok=True)
-        stack = EncoderStack([Encoder(str(tmp_path / "encoder"), window, "fp32")])
+        stack = EncoderStack([StockEncoder(str(tmp_path / "encoder"), window, "fp32")])
         encoded.clear()
         torch.testing.assert_close(stack.encode(texts, cached=True).vectors, stack(stack.tokenize(texts)))
         return sum(encoded)
@@ -129,4 +129,4 @@ def test_an_encoder_that_lacks_weights_is_refused(tiny_encoder, tmp_path):
     config = Path(shutil.copytree(tiny_encoder("bert"), tmp_path / "deeper"), "config.json")
     config.write_text(config.read_text().replace('"num_hidden_layers": 2', '"num_hidden_layers": 3'))
     with pytest.raises(GfnetError, match=r"no weights for encoder\.layer\.2"):
-        Encoder(str(config.parent), 512, "fp32")
+        StockEncoder(str(config.parent), 512, "fp32")

@@ -8,7 +8,7 @@ import torch
 
 import gfnet
 from gfnet.errors import GfnetError
-from gfnet.hardware import uses_bf16
+from gfnet.hardware import arithmetic_on
 from gfnet_kernels import choose_implementation
 from gfnet_kernels.parity import shares_of_tolerance
 from gfnet_kernels.samples import attention, cell, scan
@@ -42,10 +42,10 @@ def run(arguments: Namespace) -> None:
     print(", ".join(f"{name} {installed.get(name, 'not installed')}" for name in PACKAGES))
     passed = []
     for device in map(torch.device, ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]):
-        bf16, choice = uses_bf16("auto", device), choose_implementation(device)
+        arithmetic, choice = arithmetic_on(device, "auto"), choose_implementation(device)
         print(f"\n{device}: {_describe(device)}")
-        print(f"  encoders run in {'bf16' if bf16 else 'fp32'}; kernels use {choice.name}, because {choice.reason}")
-        dtypes = [torch.float32, *[torch.bfloat16] * (bf16 and device.type == "cuda")]
+        print(f"  encoders run in {arithmetic}; kernels use {choice.name}, because {choice.reason}")
+        dtypes = [torch.float32, *[torch.bfloat16] * (arithmetic == "bf16" and device.type == "cuda")]
         passed += [_check(name, device, dtype) for name in CHECKS for dtype in dtypes]
     if not torch.cuda.is_available():
         print("\nno GPU:", "torch finds none" if torch.version.cuda else "this build of torch has no CUDA")

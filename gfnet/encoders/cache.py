@@ -22,12 +22,12 @@ def cache_folder() -> Path:
 
 
 def fingerprint(encoder: Encoder) -> str:
-    """A hash of the weights, the architecture and the precision. A name or a path is no part of it."""
-    settings = encoder.model.config.to_dict()
+    """A hash of the weights, the architecture and the arithmetic. A name or a path is no part of it."""
+    settings = dict(encoder.settings)
     for incidental in ("_name_or_path", "architectures", "transformers_version", "dtype"):
         settings.pop(incidental, None)
-    digest = xxhash.xxh3_128(json.dumps([settings, encoder.bf16], sort_keys=True, default=str).encode())
-    for weight in encoder.parameters():
+    digest = xxhash.xxh3_128(json.dumps([settings, encoder.arithmetic], sort_keys=True, default=str).encode())
+    for weight in encoder.weights():
         digest.update(weight.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
 

@@ -9,14 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from gfnet.encoders.fused import AFTER_PADDING
 from gfnet.ragged import Ragged, places
+from gfnet_kernels.transformer import attention
+from gfnet_kernels.transformer.linear import Int16Linear
 
 ATTENTION = "gfnet_packed"
 
 # An architecture that mixes tokens outside attention, or numbers positions in its own way, would
 # be silently wrong when packed. So each entry has a parity test, and all others are padded.
-# The value says whether positions start after the padding id.
-PACKABLE = {"bert": False, "distilbert": False, "electra": False, "roberta": True, "xlm-roberta": True}
+PACKABLE = ("bert", "distilbert", "electra", "roberta", "xlm-roberta")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def _attention(
     **_: Any,
 ) -> tuple[Tensor, None]:
     q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    if q.is_cpu and isinstance(next(module.children()), Int16Linear) and q.dtype == torch.float32:
+        return attention.attend(q, k, v, pack.offsets.numpy(), dropout, scaling)[None], None
     flash = (
         q.is_cuda
         and q.dtype == torch.bfloat16
@@ -84,7 +88,7 @@ AttentionInterface.register(ATTENTION, _attention)
 
 def run_packed(model: Any, sequences: Ragged, device: torch.device) -> Tensor:
     """Token states [tokens, width], without padding."""
-    first = model.config.pad_token_id + 1 if PACKABLE[model.config.model_type] else 0
+    first = model.config.pad_token_id + 1 if model.config.model_type in AFTER_PADDING else 0
     ids = torch.tensor(sequences.values, dtype=torch.int64, device=device)[None]
     positions = torch.tensor(places(sequences.lengths) + first, device=device)[None]
     segments = {"token_type_ids": torch.zeros_like(ids)} if hasattr(model.config, "type_vocab_size") else {}

@@ -1,6 +1,7 @@
 """Several encoders side by side."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,8 +10,10 @@ from torch import Tensor, nn
 
 from gfnet.config import Config
 from gfnet.encoders.cache import VectorCache, content_keys
-from gfnet.encoders.encoder import TOKENS_PER_CALL, Encoder
+from gfnet.encoders.encoder import Encoder
+from gfnet.encoders.stored import StoredEncoder, can_open
 from gfnet.encoders.windows import Windows
+from gfnet.hardware import arithmetic_on
 from gfnet.progress import progress
 from gfnet.ragged import Ragged
 
@@ -42,7 +45,24 @@ class EncoderStack(nn.Module):
 
     @classmethod
     def load(cls, sources: Iterable[str], config: Config) -> Self:
-        return cls(Encoder(source, config.window, config.precision) for source in sources)
+        """Frozen, until they are tuned."""
+        encoders = []
+        for source in sources:
+            from gfnet.encoders.stock import StockEncoder  # takes seconds, and some models have no encoder
+
+            encoders.append(StockEncoder(source, config.window, config.precision))
+        return cls(encoders).freeze(True)
+
+    @classmethod
+    def restore(cls, folders: Sequence[Path], config: Config, device: torch.device) -> Self:
+        """Encoders that gfnet saved, for prediction."""
+        if arithmetic_on(device, config.precision) == "int16" and all(map(can_open, folders)):
+            return cls(StoredEncoder(folder, config.window) for folder in folders)
+        return cls.load(map(str, folders), config).to(device)
+
+    def freeze(self, frozen: bool) -> Self:
+        """Also drops the copies that were packed from the weights as they stood."""
+        return self.requires_grad_(not frozen).eval()
 
     @property
     def widths(self) -> list[int]:
@@ -83,7 +103,7 @@ def _sentence_sums(encoder: Encoder, windows: Windows, cached: bool, description
 
     sizes = windows.sizes
     rows = rows[np.argsort(-sizes[rows], kind="stable")]
-    block_of = np.cumsum(sizes[rows]) // (CALLS_PER_BLOCK * TOKENS_PER_CALL[encoder.device.type])
+    block_of = np.cumsum(sizes[rows]) // (CALLS_PER_BLOCK * encoder.tokens_per_call)
     with progress(description, int(sizes[rows].sum()), "token") as bar:
         for block in np.split(rows, np.flatnonzero(np.diff(block_of)) + 1):
             sums.values[numbers.take(block).values] = encoder.sentence_sums(windows.take(block)).cpu().numpy()

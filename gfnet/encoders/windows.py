@@ -54,12 +54,17 @@ class Windows:
 class Windower:
     """Splits a text evenly into as few windows as hold it, each framed by the special tokens."""
 
-    def __init__(self, tokenizer: Any, window: int) -> None:
-        self.tokenizer = tokenizer
-        probe = tokenizer("a", return_special_tokens_mask=True)
-        own = np.flatnonzero(np.array(probe["special_tokens_mask"]) == 0)
-        self.prefix: list[int] = probe["input_ids"][: own[0]]
-        self.suffix: list[int] = probe["input_ids"][own[-1] + 1 :]
+    def __init__(self, tokenizer: Any, window: int, filler: int | None = None) -> None:
+        """`tokenizer` is of the `tokenizers` library. Where it frames nothing, an empty text is the `filler`."""
+        self.tokenizer, self.filler = tokenizer, filler or 0
+        if tokenizer.truncation or tokenizer.padding:
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True  # so that a "[SEP]" in a user's text stays text
+        [probe] = tokenizer.encode_batch(["a"])
+        own = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
+        self.prefix: list[int] = probe.ids[: own[0]]
+        self.suffix: list[int] = probe.ids[own[-1] + 1 :]
         self.room = window - len(self.prefix) - len(self.suffix)
         if self.room < 1:
             raise GfnetError(f"a window of {window} tokens leaves no room for text")
@@ -88,24 +93,16 @@ class Windower:
 
     def _tokenize(self, texts: Sequence[str]) -> tuple[Ragged, Ragged]:
         """Each text's tokens, and the place among them where each of its sentences opens."""
-        batch = self.tokenizer(
-            list(texts),
-            add_special_tokens=False,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-        )
-        rows = batch["input_ids"]
+        encodings = self.tokenizer.encode_batch(list(texts), add_special_tokens=False)
+        rows = [encoding.ids for encoding in encodings]
         if not self.prefix and not self.suffix:  # an empty text would leave nothing to pool
-            rows = [row or [self.tokenizer.eos_token_id or 0] for row in rows]
-        encodings = batch.encodings or [None] * len(rows)
+            rows = [row or [self.filler] for row in rows]
         return Ragged.of(rows), Ragged.of(list(map(_openings, texts, rows, encodings)))
 
 
 def _openings(text: str, tokens: list[int], encoding: Any) -> list[int]:
-    """A tokenizer written in Python gives no `encoding`, and its tokens count as equally long."""
+    """Tokens without offsets count as equally long."""
     _, *starts = sentence_starts(text)
-    if encoding is None or not starts:
+    if not starts or (spans := encoding.offsets) is None:
         return [0, *(start * len(tokens) // len(text) for start in starts)]
-    spans = encoding.offsets
     return [0, *(min(bisect_right(spans, start, key=itemgetter(1)), len(tokens) - 1) for start in starts)]

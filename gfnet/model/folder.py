@@ -128,8 +128,8 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
             view.load_state_dict(load_file(files / f"{name}.safetensors"))
         for encoder in encoders:  # transformers would take a missing folder for a name on the hub
             (encoder / "model.safetensors").stat()
+        stack = EncoderStack.restore(encoders, config, device)
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise GfnetError(f"the model in {folder} is damaged: {error}") from error
-    stack = EncoderStack.load(map(str, encoders), config).to(device)
     views = {name: view.to(device).eval() for name, view in views.items()}
     return Model(config, manifest.classes, vocabulary, stack, views, Fusion(manifest.fusion), device)

@@ -50,7 +50,7 @@ class Run:
     def __init__(self, config: Config, split: Split, ranks: Ranks, out: Path | None, resume: bool) -> None:
         self.config, self.classes, self.ranks, self.rows = config, split.classes, ranks, split.rows
         self.encoders = EncoderStack.load(config.encoders if config.encodes_documents else (), config).to(ranks.device)
-        precision = "bf16" if any(encoder.bf16 for encoder in self.encoders.members) else "fp32"
+        precision = " and ".join(sorted({encoder.arithmetic for encoder in self.encoders.members})) or "fp32"
         kernels = choose_implementation(ranks.device).name
         log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
         numbers = {label: number for number, label in enumerate(split.classes)}
@@ -86,6 +86,7 @@ class Run:
         windows = np.max([each.documents.lengths for each in tokens], axis=0)
         if long := int((windows[fold.data.labelled] > schedule.windows).sum()):
             log.info("%d documents exceed tuning.windows=%d; each step reads a random part", long, schedule.windows)
+        self.encoders.freeze(False)
         if schedule.frozen is not None:
             freeze_lower_layers(self.encoders, schedule.frozen)
         if schedule.recompute:
@@ -93,6 +94,7 @@ class Run:
         log.info("tuning the encoders with: %s", ", ".join(views))
         self._cached, self._word_vectors = False, {}
         self.train("tuning", Learner(views, self.encoders), fold, tokens=tokens)
+        self.encoders.freeze(True)
         vectors, sentences = self._encode(fold.texts, "documents")
         fold.data.documents.vectors.copy_(vectors)  # in place, since the corpus view holds the bank
         fold.data = replace(fold.data, documents=replace(fold.data.documents, sentences=sentences))

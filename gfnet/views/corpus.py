@@ -23,10 +23,10 @@ from gfnet.graphs.sampler import Block, document_block, keyword_block
 from gfnet.graphs.similarity import nearest_keywords
 from gfnet.progress import log
 from gfnet.views.base import PLACE_BANDS, Documents, Draw, Output, Shape, TrainingSet, View, place_bands
-from gfnet.views.dropout import Dropout
 from gfnet.views.layers import Attention, Convolution, Wiring
 from gfnet.views.normalise import Normalise
 from gfnet.views.vote import Vote
+from gfnet_kernels.dropout import Dropout
 
 PLACE_SCALE = 10  # a bias of a few units must be within reach of a few hundred small steps
 

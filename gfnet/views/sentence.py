@@ -11,10 +11,10 @@ from gfnet.config import Config
 from gfnet.graphs.sentences import sentence_graphs
 from gfnet.ragged import places
 from gfnet.views.base import Documents, Draw, Output, Shape, TrainingSet, View
-from gfnet.views.dropout import Dropout
 from gfnet.views.gated import Readout, aggregator
 from gfnet.views.normalise import Normalise
 from gfnet_kernels import SwiGLUGRU, SwiGLUGRUCell
+from gfnet_kernels.dropout import Dropout
 
 
 def _along_documents(gru: SwiGLUGRU, nodes: Tensor, counts: np.ndarray) -> Tensor:

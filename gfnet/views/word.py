@@ -12,10 +12,10 @@ from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, r
 from gfnet.corpus.word_vectors import read_word_vectors
 from gfnet.graphs.words import word_graphs
 from gfnet.views.base import PLACE_BANDS, Documents, Draw, Output, Shape, TrainingSet, View, place_bands
-from gfnet.views.dropout import Dropout
 from gfnet.views.gated import Readout, aggregator
 from gfnet.views.normalise import Normalise
 from gfnet_kernels import SwiGLUGRUCell
+from gfnet_kernels.dropout import Dropout
 
 LEARNED_SCALE = 6  # a rare word's vector must be able to grow in the few steps that meet it
 

@@ -106,6 +106,12 @@ def where_positive(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, _like(x, 0)), then, otherwise)
 
 
+@_function(1)
+def sqrt(builder: Any, x: Any) -> Any:
+    kind = ir.FunctionType(x.type, [x.type])
+    return builder.call(get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{x.type.count}f32"), [x])
+
+
 def _exp_parts(builder: Any, x: Any) -> tuple[Any, Any]:
     """2^n and e^r − 1, where x = n·ln 2 + r."""
     low, high = _like(x, -EXP_RANGE), _like(x, EXP_RANGE)
@@ -208,15 +214,22 @@ def clear(typing: Any, address: Any, index: Any, width: Any) -> Any:
     return types.void(*_PLACE, width), emit
 
 
+def emit_prefetch(builder: Any, place: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [place.type, INT, INT, INT])
+    for_reading_data_soon = INT(0), INT(3), INT(1)
+    builder.call(get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [place, *for_reading_data_soon])
+
+
+@numba.njit(nogil=True)
+def keep(array: Any) -> None:
+    """Numba frees an array after its last use by name, although its address may still be in use."""
+
+
 @instruction
 def prefetch(typing: Any, address: Any, index: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for first, _ in _pieces(min(width.literal_value, PREFETCHED)):
-            place = pointer(builder, values[0], values[1], 1, first)
-            kind = ir.FunctionType(ir.VoidType(), [place.type, INT, INT, INT])
-            for_reading_data_soon = INT(0), INT(3), INT(1)
-            function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-            builder.call(function, [place, *for_reading_data_soon])
+            emit_prefetch(builder, pointer(builder, values[0], values[1], 1, first))
 
     return types.void(*_PLACE, width), emit
 

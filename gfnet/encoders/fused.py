@@ -1,0 +1,60 @@
+"""Runs a frozen BERT or RoBERTa on the CPU from its tensors alone, in the fused int16 layers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gfnet.ragged import Ragged, places
+from gfnet_kernels.transformer.attention import Sequences
+from gfnet_kernels.transformer.layer import FrozenLayer, fits
+
+NARROWEST = 128  # below this, torch is as quick, and has nothing to compile
+AFTER_PADDING = ("roberta", "xlm-roberta")  # these number positions from past the padding id
+LINEARS = (*(f"attention.self.{name}" for name in ("query", "key", "value")), "attention.output.dense")
+LINEARS += ("intermediate.dense", "output.dense")
+NORMS = ("attention.output.LayerNorm", "output.LayerNorm")
+
+
+def first_position(settings: Mapping[str, Any]) -> int:
+    return settings["pad_token_id"] + 1 if settings["model_type"] in AFTER_PADDING else 0
+
+
+def can_fuse(settings: Mapping[str, Any]) -> bool:
+    return (
+        settings["model_type"] in ("bert", *AFTER_PADDING)
+        and settings["hidden_act"] == "gelu"
+        and not settings.get("is_decoder")
+        and settings["hidden_size"] >= NARROWEST
+        and fits(settings["hidden_size"], settings["intermediate_size"], settings["num_attention_heads"])
+    )
+
+
+class FusedBert:
+    def __init__(self, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        def affine(name: str) -> tuple[Tensor, Tensor]:
+            return tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+
+        self.heads, self.epsilon = settings["num_attention_heads"], settings["layer_norm_eps"]
+        self.words, self.norm = tensors["embeddings.word_embeddings.weight"], affine("embeddings.LayerNorm")
+        positions = tensors["embeddings.position_embeddings.weight"][first_position(settings) :]
+        self.positions = positions + tensors["embeddings.token_type_embeddings.weight"][0]
+        self.layers = [
+            FrozenLayer(
+                [affine(f"encoder.layer.{number}.{name}") for name in LINEARS],
+                [affine(f"encoder.layer.{number}.{name}") for name in NORMS],
+                self.epsilon,
+            )
+            for number in range(settings["num_hidden_layers"])
+        ]
+
+    def __call__(self, tokens: Ragged) -> Tensor:
+        states = self.words.index_select(0, torch.from_numpy(tokens.values))
+        states += self.positions.index_select(0, torch.from_numpy(places(tokens.lengths)))
+        states = functional.layer_norm(states, states.shape[1:], *self.norm, self.epsilon)
+        sequences = Sequences(tokens.offsets, self.heads, states.size(1) // self.heads)
+        for layer in self.layers:
+            layer(states, sequences)
+        return states

@@ -1,0 +1,66 @@
+"""Encoders in int16, frozen and tuned, against the stock model in fp32."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from gfnet.encoders.stack import EncoderStack
+from gfnet.encoders.stock import StockEncoder
+from gfnet.hardware import arithmetic_on
+from gfnet.model.folder import load_model, save_model
+from gfnet_kernels.parity import error
+
+CPU = torch.device("cpu")
+TEXTS = ["goal", "", "the soup of today. not good", "orbit rocket [SEP] comet " * 30, "xyz"]
+pytestmark = pytest.mark.skipif(arithmetic_on(CPU, "auto") != "int16", reason="this CPU has a better arithmetic")
+
+
+@pytest.fixture(params=["wide-bert", "wide-roberta"])
+def pair(request, tiny_encoder):
+    pair = [StockEncoder(tiny_encoder(request.param), 512, precision) for precision in ("auto", "fp32")]
+    for encoder in pair:
+        torch.manual_seed(0)
+        for vector in (each for each in encoder.parameters() if each.dim() == 1):
+            vector.data += 0.2 * torch.randn_like(vector)
+    return pair
+
+
+def test_frozen_vectors_are_close_and_do_not_depend_on_the_batch(pair):
+    fused, plain = (EncoderStack([encoder]) for encoder in pair)
+    vectors = fused.encode(TEXTS).vectors
+    assert 0 < error(vectors, plain.encode(TEXTS).vectors) < 1e-3
+    assert vectors.equal(torch.cat([fused.encode([text]).vectors for text in TEXTS]))
+
+
+def test_gradients_are_close_and_new_weights_are_packed_afresh(pair):
+    upstream, gradients = torch.randn(len(TEXTS), 128), []
+    EncoderStack(pair).freeze(True).encode(TEXTS)
+    for encoder in pair:
+        encoder.requires_grad_(True).train()(encoder.windows(TEXTS)).backward(upstream)
+        gradients.append(torch.cat([each.grad.flatten() for each in encoder.parameters()]))
+        encoder.model.encoder.layer[0].output.dense.weight.data *= -1
+    assert 0 < error(*gradients) < 2e-3
+    assert error(*EncoderStack(pair).freeze(True).encode(TEXTS).vectors.chunk(2, dim=1)) < 1e-3
+
+
+def test_a_saved_model_answers_alike_without_transformers(gfnet, tiny_encoder, train_file, tmp_path):
+    encoders = ",".join(map(tiny_encoder, ("wide-bert", "wide-roberta")))
+    flags = ["--preset", "full", "--epochs", 1, "--set", "views=encoder,sentence"]
+    gfnet("train", train_file, "--out", tmp_path / "a", "--encoders", encoders, *flags)
+    model = load_model(tmp_path / "a", CPU)
+    save_model(model, tmp_path / "b")
+    stock = EncoderStack.load(map(str, sorted(tmp_path.glob("b/model-1/encoder-?"))), model.config)
+    np.testing.assert_array_equal(model.encoders.encode(TEXTS).sentences.values, stock.encode(TEXTS).sentences.values)
+
+    command = [sys.executable, "-X", "importtime", "-m", "gfnet", "predict", tmp_path / "b", train_file]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
+    assert run.stdout.count("\n") == 120
+    assert torch.cuda.is_available() or "transformers" not in run.stderr
+
+    for file in ("model.safetensors", "tokenizer.json", "config.json", "tokenizer_config.json"):
+        (tmp_path / "b/model-1/encoder-0" / file).write_text("{}")
+        assert str(tmp_path / "b") in gfnet("predict", tmp_path / "b", train_file, fails=True)
+        (tmp_path / "a/model-1/encoder-0" / file).replace(tmp_path / "b/model-1/encoder-0" / file)
