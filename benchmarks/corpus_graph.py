@@ -8,7 +8,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.timing import load_texts, parser_for, print_header, race
 from gfnet.config import GraphSettings
-from gfnet.corpus.words import STOP_WORDS, Vocabulary
+from gfnet.corpus.blocks import Blocks
+from gfnet.corpus.words import STOP_WORDS
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.ragged import Ragged, owners, places
 
@@ -16,8 +17,7 @@ SETTINGS = GraphSettings(neighbours=None)  # the peer does not prune either
 
 
 def gfnet(texts: list[str]) -> object:
-    vocabulary, words = Vocabulary.learn(texts)
-    return build_corpus_graph(words, vocabulary, SETTINGS)
+    return build_corpus_graph(Blocks.of(texts), SETTINGS)
 
 
 def sparse_products(texts: list[str]) -> object:

@@ -15,6 +15,10 @@ def _listed(value: Any) -> Any:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
+def _with_text_keys(value: Any) -> Any:
+    return {str(key): each for key, each in value.items()} if isinstance(value, Mapping) else value
+
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -22,6 +26,7 @@ Name = Annotated[str, Field(min_length=1)]
 Encoders = Annotated[tuple[Name, ...], BeforeValidator(_listed), Field(min_length=1)]
 ViewNames = Annotated[tuple[Literal["encoder", "corpus", "word", "sentence", "lexical"], ...], BeforeValidator(_listed)]
 Candidate = Literal["swiglu", "swiglu-unbounded", "tanh"]
+ClassWeights = Annotated[dict[str, Positive] | Literal["balanced"] | None, BeforeValidator(_with_text_keys)]
 Language = Literal["en", "zh", "other"]
 
 
@@ -33,7 +38,7 @@ class GraphSettings(Section):
     keywords_per_document: Count = Field(5, description="A document nominates this many words, by TF-IDF")
     min_documents: Count = Field(2, description="A keyword occurs in at least this many documents")
     max_keywords: Count = Field(50_000, description="Past this, the most often nominated keywords are kept")
-    window: int = Field(20, ge=2, description="Words in the sliding window of PMI")
+    window: int = Field(20, ge=2, le=10_000, description="Words in the sliding window of PMI")
     keyword_edges: Literal["pmi", "similarity"] = Field(
         "pmi", description="What links keywords: PMI, or their vectors' cosine"
     )
@@ -51,6 +56,7 @@ class CorpusSettings(Section):
     keyword_vectors: bool = Field(True, description="Add a learned vector to each keyword's features")
     batch_sends: bool = Field(False, description="A step's documents also send messages, unlike new ones")
     fanout: Count | None = Field(32, description="Documents, and keywords, sampled for a keyword; `null` for all")
+    page: Count = Field(16_384, description="A micro-batch samples from at most this many documents of its part")
     dropout: Share = Field(0.3, description="Dropout on node states")
     attention_dropout: Share = Field(0.1, description="Dropout on attention weights")
     link_dropout: Share = Field(0.5, description="Share of a document's keywords hidden in each step")
@@ -155,6 +161,7 @@ class Config(Section):
         ("encoder", "corpus", "word", "sentence", "lexical"), min_length=1, description="The views to fuse"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the weights, the order and the sampler")
+    class_weights: ClassWeights = Field(None, description="`balanced`, or a weight for some classes, as `{spam: 3}`")
     held_out: float = Field(0.1, gt=0, le=0.5, description="Share of each class held out, unless `--valid` is given")
     refit: bool = Field(True, description="With frozen encoders, fit the views again with the held-out rows")
     folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
@@ -163,6 +170,7 @@ class Config(Section):
         "auto", description="The encoders' arithmetic; `auto` is bf16 on a matrix unit, else int16 on x86"
     )
     cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
+    parts: Count | None = Field(None, le=4096, description="Parts of the corpus graph; `null` is one for each rank")
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")
     deepspeed: Name | None = Field(None, description="Your own DeepSpeed JSON, under a distributed launcher")
     checkpoint_minutes: float = Field(5.0, ge=0, description="Longest time between checkpoints within an epoch")

@@ -25,6 +25,11 @@ def places(lengths: np.ndarray) -> np.ndarray:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
 
 
+def cut(items: np.ndarray, costs: np.ndarray, budget: int) -> list[np.ndarray]:
+    """Runs of neighbouring items, at least one. A run ends with the item that takes it past the budget."""
+    return np.split(items, np.flatnonzero(np.diff(offsets_of(costs)[:-1] // budget)) + 1)
+
+
 @dataclass(frozen=True)
 class Ragged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`."""
@@ -55,7 +60,8 @@ class Ragged:
 
     def spans(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
         """New rows, each a run of the flat values."""
-        return Ragged(self.values[np.repeat(starts, lengths) + places(lengths)], offsets_of(lengths))
+        offsets = offsets_of(lengths)
+        return Ragged(self.values.take(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), 0), offsets)
 
     def take(self, rows: np.ndarray) -> "Ragged":
         starts = self.offsets[rows]

@@ -124,22 +124,28 @@ def rows(make_rows):
 
 
 @pytest.fixture
-def data(rows):
-    """A training set of `rows`, with random vectors from two encoders."""
-    from gfnet.corpus.words import Vocabulary
+def make_data(rows):
+    """Gives a training set of `rows`, with random vectors from two encoders."""
+    from gfnet.config import make_config
+    from gfnet.corpus.blocks import Blocks
     from gfnet.ragged import Ragged, offsets_of
-    from gfnet.views.base import Documents, Shape, TrainingSet
+    from gfnet.views.documents import Documents, Shape
+    from gfnet.views.training_set import TrainingSet
 
-    torch.manual_seed(0)
-    vocabulary, words = Vocabulary.learn([text for text, _ in rows])
-    labels = np.unique([label for _, label in rows], return_inverse=True)[1]
-    offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
-    documents = Documents(
-        words, words, torch.randn(len(rows), 10), Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
-    )
-    return TrainingSet(
-        documents, labels, vocabulary, Shape([4, 6], 3), lambda words: (torch.randn(len(words), 10), [4, 6])
-    )
+    def made(**settings):
+        torch.manual_seed(0)
+        blocks, labels = Blocks.of([text for text, _ in rows]), np.unique([y for _, y in rows], return_inverse=True)[1]
+        offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
+        vectors = torch.randn(len(rows), 10), Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
+        inputs = Documents(blocks.words, blocks.words, *vectors), labels, blocks, Shape([4, 6], 3)
+        return TrainingSet.of(make_config(settings), *inputs, lambda words: (torch.randn(len(words), 10), [4, 6]))
+
+    return made
+
+
+@pytest.fixture
+def data(make_data):
+    return make_data()
 
 
 @pytest.fixture(scope="session")

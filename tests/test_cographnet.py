@@ -19,7 +19,8 @@ from gfnet.graphs.words import word_graphs
 from gfnet.ragged import Ragged
 from gfnet.training.learner import Batch, FusionLearner
 from gfnet.views import VIEWS
-from gfnet.views.base import Draw, place_bands
+from gfnet.views.base import Draw
+from gfnet.views.documents import place_bands
 from gfnet.views.gated import Readout, aggregator
 
 

@@ -66,7 +66,10 @@ def test_windows_hold_every_token_once_and_fit(bert, texts):
 
 def test_an_excerpt_can_reach_either_end(bert):
     windows = bert.windows(["soup", "goal " + "the " * 100 + "orbit"])
-    first, last = (bert.tokenizer.decode(windows.excerpt(2, np.full(2, x)).tokens.values) for x in (0, 0.999))
+    first, last = (
+        bert.tokenizer.decode(windows.excerpts(np.arange(2), 2, np.full(2, x)).read(np.arange(2)).tokens.values)
+        for x in (0, 0.999)
+    )
     assert ("soup" in first, "goal" in first, "orbit" in first) == (True, True, False)
     assert ("soup" in last, "goal" in last, "orbit" in last) == (True, False, True)
 
@@ -82,7 +85,7 @@ def test_a_sentences_vector_is_the_mean_of_its_tokens_in_context(bert):
 
 @given(st.lists(st.text("ab .!\n。好😀\u200b", max_size=900), min_size=1, max_size=4))
 def test_sentences_share_out_a_documents_tokens(bert, texts):
-    windows = bert.windows(texts)
+    [windows] = EncoderStack([bert]).tokenize(texts)
     assert windows.sentences.lengths.tolist() == [len(sentence_starts(text)) for text in texts]
     assert [windows.sentences[row].sum() for row in range(len(texts))] == windows.sizes.tolist()
     assert windows.sentences.values.min() >= 0

@@ -100,6 +100,7 @@ def test_a_failed_save_leaves_the_old_model(model, copy, monkeypatch):
         "gfnet.json",
         "model-1/vocabulary.json",
         "model-1/corpus.safetensors",
+        "model-1/seen.safetensors",
         "model-1/encoder-0/config.json",
         "model-1/encoder-1/model.safetensors",
         "model-1/encoder-1/tokenizer.json",
@@ -112,7 +113,10 @@ def test_a_cut_or_missing_file_gets_one_line(gfnet, copy, train_file, file):
     assert str(copy) in gfnet("predict", copy, train_file, fails=True)
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format_version": 2}, "newer format"), ({"files": ".."}, "damaged")])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"format_version": 2}, "newer format"), ({"files": ".."}, "damaged"), ({"classes": ["a"]}, "damaged")],
+)
 def test_a_newer_or_altered_manifest_is_refused(copy, change, message):
     manifest = copy / "gfnet.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))

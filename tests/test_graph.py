@@ -11,21 +11,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import GraphSettings
+from gfnet.corpus.blocks import Blocks
+from gfnet.corpus.ngrams import frequent_ngrams
 from gfnet.corpus.tfidf import renumber
 from gfnet.corpus.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
 from gfnet.graphs.corpus import build_corpus_graph
+from gfnet.graphs.partition import partition
 from gfnet.graphs.pmi import positive_pmi
 from gfnet.graphs.sampler import document_block, keyword_block
 from gfnet.ragged import Ragged
+from gfnet.store import Store
 
 WORDS = ["the", "of", "not", *(f"w{i}" for i in range(12))]
 corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, max_size=10)
 
 
+@pytest.fixture(autouse=True)
+def many_blocks(monkeypatch):
+    monkeypatch.setattr("gfnet.store.BLOCK_WORDS", (400, 400))
+    monkeypatch.setattr("gfnet.graphs.pmi.OCCURRENCES_AT_ONCE", 30)
+
+
 def build(documents, **settings):
-    vocabulary, numbered = Vocabulary.learn([" ".join(words) for words in documents])
-    graph = build_corpus_graph(numbered, vocabulary, GraphSettings(**settings))
-    return graph, [vocabulary.words[word] for word in graph.keywords.words], numbered
+    blocks = Blocks.of([" ".join(words) for words in documents])
+    graph = build_corpus_graph(blocks, GraphSettings(**settings))
+    return graph, [blocks.vocabulary.words[word] for word in graph.keywords.words], blocks.words
 
 
 def entries(matrix, rows, columns):
@@ -63,7 +73,7 @@ def test_graph_matches_a_brute_force_count(documents, top, least, window):
         for document, own in enumerate(scores)
         for word in nominated & own.keys()
     }
-    assert entries(graph.from_documents, keywords, range(len(documents))) == pytest.approx(tfidf, rel=1e-5)
+    assert entries(graph.from_documents[0], keywords, range(len(documents))) == pytest.approx(tfidf, rel=1e-5)
     pmi = count_pmi(content, keywords, window)
     assert entries(graph.from_keywords, keywords, keywords) == pytest.approx(pmi, rel=1e-5)
 
@@ -78,8 +88,9 @@ def test_pruning_keeps_the_strongest_edges(documents, most):
 
 def test_pmi_on_several_threads(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("gfnet.graphs.pmi.OCCURRENCES_AT_ONCE", 20_000)
     documents = (np.random.default_rng(0).zipf(1.3, (1000, 40)) % 60 - 1).tolist()
-    found = positive_pmi(Ragged.of(documents), 59, 5, None)
+    found = positive_pmi([Ragged.of(documents)], 59, 5, None, Store())
     assert entries(found, range(59), range(59)) == pytest.approx(count_pmi(documents, range(59), 5), rel=1e-5)
 
 
@@ -117,9 +128,9 @@ def weights_of(block, names):
 def test_uncapped_blocks_are_the_graph_with_self_loops(documents):
     graph, keywords, numbered = build(documents, window=4)
     rows = range(len(documents))
-    tfidf = entries(graph.from_documents, keywords, rows)
+    tfidf = entries(graph.from_documents[0], keywords, rows)
 
-    block = keyword_block(graph, np.arange(len(keywords))[::-1], True)
+    block = keyword_block(graph, graph.from_documents[0], np.arange(len(keywords))[::-1], True)
     expected = tfidf | entries(graph.from_keywords, keywords, keywords) | {(word, word): 1 for word in keywords}
     assert weights_of(block, [*(keywords[k] for k in block.keywords), *block.documents]) == pytest.approx(expected)
 
@@ -132,8 +143,41 @@ def test_sampling_is_capped_and_unbiased():
     graph, keywords, _ = build([["w1"]] * 10 + [["w2"]] * 2)
     hub, rng, heard = np.array([keywords.index("w1")]), np.random.default_rng(0), Counter()
     for _ in range(1000):
-        block = keyword_block(graph, hub, False, fanout=3, rng=rng, silent=np.array([4]))
+        block = keyword_block(graph, graph.from_documents[0], hub, False, fanout=3, rng=rng, silent=np.array([4]))
         assert len(block.documents) <= 3
         heard.update(weights_of(block, ["hub", *block.documents]))
     expected = {("hub", source): 1000 for source in ("hub", *range(10)) if source != 4}
     assert heard == pytest.approx(expected, rel=0.15)
+
+
+def test_a_page_stands_for_all_documents():
+    blocks = Blocks.of(["w1"] * 10 + ["w2"] * 2)
+    graph = build_corpus_graph(blocks, GraphSettings(), [np.array([0, 1, 11]), np.arange(2, 11)])
+    for page in graph.from_documents:
+        block = keyword_block(graph, page, np.array([0]), False)
+        assert np.exp(block.edges.bias[1:]).sum() == pytest.approx(10)
+
+
+@given(st.lists(st.lists(st.lists(st.integers(1, 600), max_size=30), max_size=4), min_size=1), st.integers(1, 40))
+def test_the_most_frequent_ngrams(blocks, limit):
+    counts = Counter(key for block in blocks for keys in block for key in set(keys))
+    best = sorted((-count, key) for key, count in counts.items() if key <= 300 or count >= 2)[:limit]
+    ragged = (Ragged(own.values.astype(np.int64), own.offsets) for own in map(Ragged.of, blocks))
+    assert frequent_ngrams(ragged, 300, 2, limit, Store()).T.tolist() == sorted([key, -count] for count, key in best)
+
+
+@given(st.integers(2, 16), st.integers(0, 99))
+def test_parts_are_balanced_in_words_and_classes_and_keep_rare_words_together(parts, seed):
+    rng = np.random.default_rng(seed)
+    topics, sizes, strata = rng.integers(60, size=1200), rng.integers(1, 60, 1200), np.sort(rng.integers(-1, 3, 1200))
+    texts = [
+        " ".join(f"t{topic}w{k}" for k in rng.integers(40, size=size))
+        for topic, size in zip(topics, sizes, strict=True)
+    ]
+    part_of = partition(Blocks.of(texts), strata, parts, seed)
+    loads = np.bincount(part_of, sizes, parts)
+    assert np.abs(loads / loads.mean() - 1).max() < 0.03
+    for stratum in range(-1, 3):
+        counts = np.bincount(part_of[strata == stratum], minlength=parts)
+        assert np.abs(counts - counts.mean()).max() <= 2 + 0.1 * counts.mean()
+    assert len(set(zip(topics, part_of, strict=True))) <= len(set(zip(topics, rng.permutation(part_of), strict=True)))

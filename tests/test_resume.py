@@ -1,4 +1,4 @@
-"""Checkpoints, `--resume` and metrics in one process. `test_distributed.py` has them on several ranks."""
+"""Checkpoints, `--resume` and metrics in one process. `distributed/` has them on several ranks."""
 
 import json
 import os
@@ -152,7 +152,7 @@ def test_a_fault_leaves_the_last_good_checkpoint(gfnet, command, unbroken, inter
     torch.testing.assert_close(weights(interrupted), weights(unbroken["full"]), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("file", ["latest", "*/run.json", "*/state.safetensors"])
+@pytest.mark.parametrize("file", ["latest", "*/run.json", "*/state.safetensors", "*/bank-0.safetensors"])
 def test_a_damaged_checkpoint_gets_one_line(gfnet, command, interrupted, file):
     next(interrupted.glob(f"checkpoints/{file}")).write_text("{")
     assert "is damaged" in gfnet(*command(interrupted), "--resume", fails=True)

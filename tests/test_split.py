@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.split import MAX_CLASSES, hold_out, make_split
 from gfnet.errors import GfnetError
 

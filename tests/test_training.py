@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from gfnet.analysis.metrics import score_model
 from gfnet.config import Schedule, make_config
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.split import make_split
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model, save_model
+from gfnet.ranks import Ranks
 from gfnet.training import stages
-from gfnet.training.batches import deal
+from gfnet.training.batches import deal, interleave
 from gfnet.training.loop import rate_factor
-from gfnet.training.ranks import Ranks
 from gfnet.training.run import Run
 
 QUICK = {
@@ -79,7 +79,7 @@ def test_a_padded_architecture_tunes_and_reloads(fit, tiny_encoder, architecture
 
 
 def test_held_out_texts_shape_nothing_but_the_fusion(fit, make_rows):
-    one_epoch = {"preset": "full", "tuning": {"epochs": 1}}
+    one_epoch = {"preset": "full", "tuning": {"epochs": 1}, "training": {"epochs": 1}}
     first, second = (
         fit(one_epoch, valid=[("novel " + t, y) for t, y in make_rows(9, seed)])[0].model for seed in (1, 2)
     )
@@ -98,7 +98,7 @@ def test_a_refit_wastes_no_row_but_leaves_the_users_own_held_out_rows_alone(fit,
 def test_fifty_rows_are_cross_fitted_and_random_labels_earn_no_confidence(fit, make_rows):
     labels = np.random.default_rng(0).permutation(["a", "b"] * 25)
     fitted, _ = fit({"folds": 5}, rows=[(text, str(y)) for (text, _), y in zip(make_rows(50), labels, strict=True)])
-    assert len(fitted.held_out_labels) == len(fitted.held_out_logits["word"]) >= 20
+    assert len(fitted.held_out_targets) == len(fitted.held_out_logits["word"]) >= 20
     assert fitted.model.probabilities([text for text, _ in make_rows(60, seed=1)]).max(1).mean() < 0.7
 
 
@@ -202,3 +202,26 @@ def test_the_rate_rises_then_falls():
     factors = [rate_factor(Schedule(warmup=0.4), step, 5) for step in range(1, 6)]
     assert factors == pytest.approx([0.5, 1, 0.75, 0.5, 0.25])
     assert rate_factor(Schedule(warmup=0, decay=False), 5, 5) == 1
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=200).map(np.array), st.integers(1, 9))
+def test_each_step_gets_its_share_of_each_part(part_of, steps):
+    order = interleave(np.arange(len(part_of)), part_of, 5)
+    assert sorted(order) == list(range(len(part_of)))
+    for rows in np.array_split(order, steps):
+        shares = np.bincount(part_of, minlength=5) * len(rows) / len(part_of)
+        assert np.abs(np.bincount(part_of[rows], minlength=5) - shares).max() <= 3
+
+
+def test_tuning_renews_the_vectors_of_unlabelled_documents_for_validation(fit, make_rows, monkeypatch):
+    gaps, validate = [], Run._validate
+
+    def watched(self, learner, fold):
+        scores = validate(self, learner, fold)
+        stored, now = fold.data.bank[fold.data.holding.place[0]], self.encoders.encode(["zebra goal"]).vectors[0]
+        gaps.append([float((now - other).norm()) for other in (stored, self.documents.vectors[0])])
+        return scores
+
+    monkeypatch.setattr(Run, "_validate", watched)
+    fit({"preset": "full", "views": "corpus", "parts": 2}, rows=[("zebra goal", None), *make_rows(30)])
+    assert all(renewed < 1e-5 < 1e-2 < untuned for renewed, untuned in gaps)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
@@ -16,8 +16,9 @@ from gfnet.corpus.words import segment
 from gfnet.graphs.similarity import nearest_keywords
 from gfnet.ragged import Ragged
 from gfnet.views import VIEWS
-from gfnet.views.base import Draw, Shape, place_bands
+from gfnet.views.base import Draw
 from gfnet.views.corpus import PLACE_SCALE
+from gfnet.views.documents import Documents, Shape, place_bands
 from gfnet.views.fusion import Fusion
 from gfnet.views.vote import FLOOR, USUAL_SHARPNESS, Vote
 
@@ -34,7 +35,10 @@ def random_corpus_view(data, **settings):
 def dense_gat(view, data):
     """Equations 6 and 8-10 of the paper on the whole adjacency matrix. Gives the documents' logits."""
     graph, documents = view.neighbours.graph, len(data.documents)
-    tfidf, pmi = torch.tensor(graph.from_documents.toarray()), torch.tensor(graph.from_keywords.toarray())
+    tfidf, pmi = (
+        torch.tensor(graph.keywords.links(data.documents.words).T.toarray()),
+        torch.tensor(graph.from_keywords.toarray()),
+    )
     adjacency = torch.vstack([torch.hstack([torch.zeros(documents, documents), tfidf.T]), torch.hstack([tfidf, pmi])])
     adjacency += torch.eye(len(adjacency))
     adjacency = adjacency if view.settings.edge_weights else adjacency.sign()
@@ -77,6 +81,30 @@ def test_the_corpus_view_is_a_network_on_the_whole_graph(data, layer, edge_weigh
     torch.testing.assert_close(view(data.documents).logits[:, 0], expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("layer", ["gat", "gcn"])
+@pytest.mark.parametrize(("parts", "page"), [(1, 4), (3, 100), (7, 2), (40, 1)])
+def test_the_exact_pass_over_parts_and_pages_is_the_whole_graph(make_data, layer, parts, page):
+    data = make_data(parts=parts, corpus={"page": page})
+    view = random_corpus_view(data, layer=layer, places=layer == "gat")
+    view.eval().refresh()
+    torch.testing.assert_close(view(data.documents).logits[:, 0], dense_gat(view, data), rtol=1e-4, atol=1e-4)
+
+
+def test_a_batch_hears_its_own_part_alone(make_data):
+    data = make_data(parts=2)
+    view, (other, own) = random_corpus_view(data, batch_sends=False), data.holding.all_pages
+    batch = data.holding.rows[own][:4]
+
+    def logits():
+        return view(data.documents.take(batch), Draw(batch, batch, np.random.default_rng(0), part=1)).logits
+
+    before = logits()
+    data.bank[other] *= -1
+    assert torch.equal(logits(), before)
+    data.bank[own] *= -1
+    assert not torch.equal(logits(), before)
+
+
 def test_a_steps_documents_send_nothing(data):
     view, batch, step = random_corpus_view(data, batch_sends=False), np.array([0]), np.array([0, 3])
 
@@ -84,9 +112,9 @@ def test_a_steps_documents_send_nothing(data):
         return view(data.documents.take(batch), Draw(batch, step, np.random.default_rng(0))).logits
 
     before = logits()
-    data.documents.vectors[3] *= -1
+    data.bank[3] *= -1
     assert torch.equal(logits(), before)
-    data.documents.vectors[6] *= -1
+    data.bank[6] *= -1
     assert not torch.equal(logits(), before)
 
 
@@ -110,7 +138,8 @@ def test_the_vote_trusts_the_encoder_that_tells_and_is_not_fooled_by_copies():
     vectors = np.tile(rng.normal(size=(100, 16)).astype(np.float32), (2, 1))
     vectors[:, 0] += 3 * labels
     vote = Vote(Shape([4, 12], classes=2, documents=200))
-    vote.fit(Ragged(vectors, np.arange(201)), torch.from_numpy(vectors), labels)
+    sentences = Ragged(vectors, np.arange(201))
+    vote.fit(Documents(sentences, sentences, torch.from_numpy(vectors), sentences), np.arange(200), labels)
     assert vote.sharpness[0] > 2 * vote.sharpness[1]
 
 
@@ -125,28 +154,31 @@ def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
     view = VIEWS["lexical"].prepare(
         make_config({"lexical": {"ngrams": longest, "min_documents": 1, "balance": 1}}), data
     )
-    view.solve(data.documents, data.labels)
+    view.solve(data)
     tfidf = TfidfVectorizer(tokenizer=segment, token_pattern=None, ngram_range=(1, longest), sublinear_tf=True)
     tfidf.fit([text for text, _ in rows])
     tfidf.idf_ = tfidf.idf_ * [0.5 if " " in ngram else 1 for ngram in tfidf.get_feature_names_out()]
-    svm = LinearSVC(class_weight="balanced", random_state=0).fit(
+    svm = LinearSVC(class_weight="balanced", tol=1e-8, random_state=0).fit(
         tfidf.transform([text for text, _ in rows]), data.labels
     )
     texts = ["not good goal goal", "good unseen soup the", "", "unseen", *(text for text, _ in rows[:5])]
-    logits = view(replace(data.documents, terms=data.vocabulary.number(texts))).logits[:, 0]
+    logits = view(replace(data.documents, terms=data.blocks.vocabulary.number(texts))).logits[:, 0]
     np.testing.assert_allclose(logits, svm.decision_function(tfidf.transform(texts)), atol=1e-4)
 
 
 def test_the_lexical_view_on_two_classes(data):
     data = replace(data, labels=data.labels % 2, shape=Shape([4, 6], 2))
     view = VIEWS["lexical"].prepare(make_config(), data)
-    view.solve(data.documents, data.labels)
-    assert view(data.documents).logits[:-1, 0].argmax(1).tolist() == data.labels[:-1].tolist()
+    view.solve(data)
+    weights = dict(enumerate((len(data.labels) / 2 / np.bincount(data.labels)) ** 0.5))
+    features = view.features(data.documents.terms).toarray()
+    expected = LinearSVC(class_weight=weights, tol=1e-8).fit(features, data.labels).decision_function(features)
+    np.testing.assert_allclose(view(data.documents).logits[:, 0].diff()[:, 0], expected, atol=1e-4)
 
 
 def test_each_encoders_head_is_a_logistic_regression(data):
     view = VIEWS["encoder"].prepare(make_config({"encoder": {"c": 1}}), data)
-    view.solve(data.documents, data.labels)
+    view.solve(data)
     logits, vector = view(data.documents)
     for head, part in zip(logits.detach().unbind(1), vector.split([4, 6], dim=1), strict=True):
         expected = LogisticRegression(tol=1e-6).fit(part, data.labels).predict_proba(part)
@@ -171,6 +203,14 @@ def test_fusion_keeps_up_with_a_view_that_is_far_ahead(seed, classes, signal):
     logits = {"best": 2.5 * truth + own, "weak": (signal * truth + shared) * np.array([0.1, 1, 3, 30])[:, None]}
     chances = Fusion.fit({name: view[:300] for name, view in logits.items()}, labels[:300]).probabilities(logits)
     assert np.mean(chances.argmax(1) == labels) > np.mean(logits["best"][:, 0].argmax(1) == labels) - 0.005
+
+
+def test_multilabel_fusion_recovers_the_true_scale_and_offset():
+    rng = np.random.default_rng(0)
+    logits = {"signal": rng.normal(size=(3000, 1, 5)), "noise": rng.normal(size=(3000, 1, 5))}
+    truth = expit(3 * logits["signal"][:, 0] - 2)
+    fusion = Fusion.fit(logits, (rng.random(truth.shape) < truth).astype(np.int8))
+    assert np.abs(fusion.probabilities(logits) - truth).mean() < 0.01
 
 
 def test_fusion_on_a_few_documents_is_not_certain():

@@ -8,23 +8,23 @@ from scipy import sparse
 from benchmarks.kernels.graphs import FOLDER, REAL
 from benchmarks.timing import load_texts, parser_for
 from gfnet.config import Config, GraphSettings
-from gfnet.corpus.words import Vocabulary
+from gfnet.corpus.blocks import Blocks
 from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
 from gfnet.graphs.sampler import keyword_block
 
 
 def whole(graph: CorpusGraph) -> sparse.csr_array:
     """Documents and keywords together, a row a target, with self-loops."""
-    matrix = sparse.block_array([[None, graph.from_documents.T], [graph.from_documents, graph.from_keywords]])
+    matrix = sparse.block_array([[None, graph.from_documents[0].T], [graph.from_documents[0], graph.from_keywords]])
     return (matrix + sparse.eye_array(matrix.shape[0])).tocsr()
 
 
 def sampled(graph: CorpusGraph) -> sparse.csr_array:
     """The larger of the two blocks of a default training step."""
     config, rng = Config(), np.random.default_rng(0)
-    rows = rng.choice(graph.from_documents.shape[1], config.training.batch_size, replace=False)
-    keywords = np.unique(graph.from_documents[:, rows].tocoo().row)
-    block = keyword_block(graph, keywords, True, fanout=config.corpus.fanout, rng=rng)
+    rows = rng.choice(graph.from_documents[0].shape[1], config.training.batch_size, replace=False)
+    keywords = np.unique(graph.from_documents[0][:, rows].tocoo().row)
+    block = keyword_block(graph, graph.from_documents[0], keywords, True, fanout=config.corpus.fanout, rng=rng)
     shape = block.targets, len(block.keywords) + len(block.documents)
     return sparse.csr_array((np.ones(len(block.edges.bias)), (block.edges.targets, block.edges.sources)), shape)
 
@@ -35,10 +35,8 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.corpora:
-        vocabulary, words = Vocabulary.learn(load_texts(arguments.data, name, "train", "test"))
-        pruned, full = (
-            build_corpus_graph(words, vocabulary, GraphSettings(**own)) for own in ({}, {"neighbours": None})
-        )
+        blocks = Blocks.of(load_texts(arguments.data, name, "train", "test"))
+        pruned, full = (build_corpus_graph(blocks, GraphSettings(**own)) for own in ({}, {"neighbours": None}))
         for suffix, matrix in {"": whole(pruned), "-unpruned": whole(full), "-batch": sampled(pruned)}.items():
             matrix.sort_indices()
             fields = {"sources": matrix.indices.astype(np.int32), "offsets": matrix.indptr, "count": matrix.shape[1]}

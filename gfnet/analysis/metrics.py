@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from gfnet.corpus.labels import Label, classes_in, count_classes
 from gfnet.model.model import Model
 
 MEASURES = ("precision", "recall", "f1")
 SUMMARY = ("accuracy", *(f"macro_{name}" for name in MEASURES))
 
 
-def score(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, Any]:
-    """The macro averages run over the classes that are true or predicted for some row."""
-    rows, calls = Counter(truth), Counter(predicted)
-    hits = Counter(label for label, guess in zip(truth, predicted, strict=True) if label == guess)
+def score(truth: Sequence[Label], predicted: Sequence[Label]) -> dict[str, Any]:
+    """The macro averages run over the classes that are true or predicted for some row.
+
+    With several labels a row, accuracy asks for all of them, and micro F1 counts each.
+    """
+    pairs = [(set(classes_in(label)), set(classes_in(guess))) for label, guess in zip(truth, predicted, strict=True)]
+    rows, calls = count_classes(truth), count_classes(predicted)
+    hits = Counter(name for label, guess in pairs for name in label & guess)
     classes = {
         label: {
             "precision": hits[label] / max(1, calls[label]),
@@ -26,8 +31,10 @@ def score(truth: Sequence[str], predicted: Sequence[str]) -> dict[str, Any]:
         }
         for label in sorted(rows | calls)
     }
-    macro = {f"macro_{name}": sum(scores[name] for scores in classes.values()) / len(classes) for name in MEASURES}
-    return {"accuracy": hits.total() / len(truth), **macro, "classes": classes}
+    macro = {f"macro_{name}": sum(own[name] for own in classes.values()) / max(1, len(classes)) for name in MEASURES}
+    micro = 2 * hits.total() / max(1, calls.total() + rows.total())
+    accuracy = sum(label == guess for label, guess in pairs) / len(pairs)
+    return {"accuracy": accuracy, **macro, "micro_f1": micro, "classes": classes}
 
 
 def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float]:
@@ -44,13 +51,11 @@ def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float
     return gains.mean(), gains.mean() - reach, gains.mean() + reach
 
 
-def score_model(model: Model, logits: Mapping[str, np.ndarray], truth: Sequence[str]) -> dict[str, Any]:
+def score_model(model: Model, logits: Mapping[str, np.ndarray], truth: Sequence[Label]) -> dict[str, Any]:
     """The fusion's scores, with each view's own under `views`. An unknown label counts as missed."""
 
-    def scored(scores: np.ndarray) -> dict[str, Any]:
-        return score(truth, [model.classes[number] for number in scores.argmax(1)])
-
-    views = {name: scored(share) for name, share in model.fusion.shares(logits).items()}
+    views = {name: score(truth, model.labels(share)) for name, share in model.fusion.shares(logits).items()}
     for scores in views.values():
         del scores["classes"]
-    return {"rows": len(truth), **scored(model.fusion.probabilities(logits)), "views": views}
+    fused = score(truth, model.labels(model.fusion.scores(logits)))
+    return {"rows": len(truth), "multilabel": model.fusion.multilabel, **fused, "views": views}

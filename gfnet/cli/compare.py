@@ -7,8 +7,8 @@ from typing import Any
 
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.comparison.ablations import GRAPH_VIEWS, ablations
+from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.language import localise
-from gfnet.corpus.read import Corpus
 from gfnet.corpus.split import hold_out, make_split
 from gfnet.errors import GfnetError
 

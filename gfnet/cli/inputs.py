@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gfnet.config import Config, make_config, parse_assignment, read_settings
-from gfnet.corpus.read import Corpus, read_corpus
+from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.read import read_corpus
 from gfnet.errors import GfnetError
 
 

@@ -19,8 +19,9 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def view_table(scores: dict[str, Any]) -> str:
     views = {**scores["views"], "fusion": scores}
-    rows = [[name, *(f"{100 * view[key]:.1f}" for key in SUMMARY)] for name, view in views.items()]
-    return _table([["view", *(key.replace("_", " ") for key in SUMMARY)], *rows])
+    keys = [*SUMMARY, *["micro_f1"] * scores["multilabel"]]
+    rows = [[name, *(f"{100 * view[key]:.1f}" for key in keys)] for name, view in views.items()]
+    return _table([["view", *(key.replace("_", " ") for key in keys)], *rows])
 
 
 def comparison_table(table: dict[str, dict[str, Any]]) -> str:

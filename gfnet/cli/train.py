@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING
 
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.config import Config
+from gfnet.corpus.labels import to_labels
 from gfnet.corpus.split import Split, make_split
 from gfnet.errors import GfnetError
+from gfnet.launch import launched
 from gfnet.progress import log
 
 if TYPE_CHECKING:
+    from gfnet.training.rows import Source
     from gfnet.training.stages import Fitted
 
 
-def train_and_save(arguments: Namespace, config: Config, split: Split) -> "Fitted | None":
+def train_and_save(arguments: Namespace, config: Config, source: "Source") -> "Fitted | None":
     """The first rank saves the model, prints its held-out scores and returns it."""
     from gfnet.analysis.metrics import score_model
     from gfnet.cli.tables import view_table
@@ -28,21 +31,26 @@ def train_and_save(arguments: Namespace, config: Config, split: Split) -> "Fitte
     with join_ranks() as ranks:
         if (arguments.zero or config.deepspeed) and not ranks.distributed:
             log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")
-        fitted = fit(config, split, ranks, arguments.out, arguments.resume)
+        fitted = fit(config, source, ranks, arguments.out, arguments.resume)
     if ranks.rank != 0:
         return None
     save_model(fitted.model, arguments.out, overwrite=arguments.overwrite)
     remove_checkpoints(arguments.out)
     log.info("saved the model in %s", arguments.out)
-    held = len(fitted.held_out_labels)
-    print(f"Scores on {held:,} held-out documents, which also chose the epochs and the fusion weights:\n")
-    print(view_table(score_model(fitted.model, fitted.held_out_logits, fitted.held_out_labels)))
+    truth = to_labels(fitted.held_out_targets, fitted.model.classes)
+    print(f"Scores on {len(truth):,} held-out documents, which also chose the epochs and the fusion weights:\n")
+    print(view_table(score_model(fitted.model, fitted.held_out_logits, truth)))
     return fitted
 
 
 def run(arguments: Namespace) -> None:
     config = read_config(arguments)
-    corpus = read_data(arguments, arguments.data)
-    valid = read_data(arguments, arguments.valid, split="validation") if arguments.valid else None
-    unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
-    train_and_save(arguments, config, make_split(corpus, config.held_out, config.seed, valid, unlabelled))
+
+    def read() -> Split:
+        corpus = read_data(arguments, arguments.data)
+        valid = read_data(arguments, arguments.valid, split="validation") if arguments.valid else None
+        unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
+        return make_split(corpus, config.held_out, config.seed, valid, unlabelled)
+
+    # One process reads now, to refuse a bad file before torch loads, and keeps no reference to the texts.
+    train_and_save(arguments, config, read if launched() else [read()].pop)

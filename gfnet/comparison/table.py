@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ from gfnet.comparison.ablations import changed, without_graphs
 from gfnet.comparison.trials import Answer, Trials
 from gfnet.comparison.word2vec import predict_by_word2vec
 from gfnet.config import Config
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.split import Split
 from gfnet.progress import log
-from gfnet.training.ranks import Ranks
+from gfnet.ranks import Ranks
 
 FUSION, NO_GRAPHS, WORD2VEC = "fusion", "fusion without graphs", "Word2Vec"
 PLAIN_GCN = {"layer": "gcn", "voters": 0, "places": False}
@@ -65,7 +66,7 @@ def compare(
             else:
                 answers[name].append(trials.answer(row.config.model_copy(update={"seed": seed}), row.views))
 
-    hits = {name: np.array([np.equal(own.labels, test.given_labels) for own in answers[name]]) for name in rows}
+    hits = {name: np.array([list(map(eq, own.labels, test.given_labels)) for own in answers[name]]) for name in rows}
     table = {}
     for name in rows:
         scores = [score(test.given_labels, answer.labels) for answer in answers[name]]

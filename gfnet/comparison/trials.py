@@ -6,21 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gfnet.config import Config
+from gfnet.corpus.labels import Label, to_labels
 from gfnet.corpus.split import Split
-from gfnet.training.ranks import Ranks
+from gfnet.ranks import Ranks
 from gfnet.training.stages import fit
 from gfnet.views import VIEWS
-from gfnet.views.fusion import Fusion
+from gfnet.views.fusion import Fusion, decide
 
 
 class Answer(NamedTuple):
-    labels: list[str]  # for the test texts
+    labels: list[Label]  # for the test texts
     seconds: float  # of training, apart from the encoding of documents
 
 
 class _Result(NamedTuple):
     held_out_logits: np.ndarray
-    held_out_labels: list[str]
+    held_out_targets: np.ndarray
+    class_bias: list[float]
     test_logits: np.ndarray
     seconds: float
 
@@ -46,16 +48,21 @@ class Trials:
         if missing := tuple(view for view in views if _key(config, view) not in self._results):
             self._fit(config, config.views if _trains_together(config) else missing)
         results = {view: self._results[_key(config, view)] for view in views}
-        numbers = {label: number for number, label in enumerate(self.split.classes)}
-        labels = np.array([numbers[label] for label in results[views[0]].held_out_labels])
-        fusion = Fusion.fit({view: result.held_out_logits for view, result in results.items()}, labels)
-        chances = fusion.probabilities({view: result.test_logits for view, result in results.items()})
-        return Answer(
-            [self.split.classes[best] for best in chances.argmax(1)], sum(r.seconds for r in results.values())
-        )
+        first = results[views[0]]
+        held_out = {view: result.held_out_logits for view, result in results.items()}
+        fusion = Fusion.fit(held_out, first.held_out_targets, np.array(first.class_bias))
+        scores = fusion.scores({view: result.test_logits for view, result in results.items()})
+        labels = to_labels(decide(scores, fusion.multilabel), self.split.classes)
+        return Answer(labels, sum(result.seconds for result in results.values()))
 
     def _fit(self, config: Config, views: tuple[str, ...]) -> None:
         fitted = fit(config.model_copy(update={"views": views}), self.split, self.ranks)
         for view, logits in fitted.model.logits(self.texts, cached=config.cache and not config.tune).items():
-            result = _Result(fitted.held_out_logits[view], fitted.held_out_labels, logits, fitted.seconds[view])
+            result = _Result(
+                fitted.held_out_logits[view],
+                fitted.held_out_targets,
+                fitted.model.fusion.class_bias,
+                logits,
+                fitted.seconds[view],
+            )
             self._results[_key(config, view)] = result

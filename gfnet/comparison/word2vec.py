@@ -6,7 +6,8 @@ import numba
 import numpy as np
 from numpy import float32, ndarray
 
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.labels import Label, count_classes, to_labels, to_targets
 from gfnet.corpus.tfidf import count_terms
 from gfnet.corpus.words import Vocabulary
 from gfnet.ragged import Ragged
@@ -55,8 +56,9 @@ def word_vectors(documents: Ragged, words: int, seed: int) -> ndarray:
     return tables[0]
 
 
-def predict_by_word2vec(train: Corpus, texts: Sequence[str], seed: int) -> list[str]:
+def predict_by_word2vec(train: Corpus, texts: Sequence[str], seed: int) -> list[Label]:
     from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
@@ -67,5 +69,8 @@ def predict_by_word2vec(train: Corpus, texts: Sequence[str], seed: int) -> list[
         counts = count_terms(vocabulary.number(rows), len(vocabulary))
         return counts @ vectors / np.maximum(counts.sum(1), 1)[:, None]
 
-    labelled, classifier = train.labelled(), make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-    return classifier.fit(means(labelled.texts), labelled.labels).predict(means(texts)).tolist()
+    labelled, classes = train.labelled(), sorted(count_classes(train.labels))
+    regression = LogisticRegression(C=0.1, max_iter=1000)
+    classifier = make_pipeline(StandardScaler(), OneVsRestClassifier(regression) if train.multilabel else regression)
+    classifier.fit(means(labelled.texts), to_targets(labelled.labels, classes))
+    return to_labels(classifier.predict(means(texts)), classes)

@@ -4,7 +4,7 @@ import ast
 import sysconfig
 from pathlib import Path
 
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
 
 PACKAGES = (
     "asyncio",

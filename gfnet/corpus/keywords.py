@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numba
 import numpy as np
 from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
-from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, renumber, tfidf
+from gfnet.corpus.blocks import Blocks
+from gfnet.corpus.tfidf import count_terms, most_frequent, renumber, tfidf
 from gfnet.corpus.words import UNKNOWN
 from gfnet.ragged import Ragged, owners, places
 
@@ -30,17 +32,35 @@ class Keywords:
         return places(lengths)[known][np.unique((owners(lengths) << 32 | keywords)[known], return_index=True)[1]]
 
 
-def choose_keywords(documents: Ragged, settings: GraphSettings) -> Keywords:
-    """The union of each document's best words by count × log(documents / documents with the word)."""
-    counts = count_terms(documents, documents.values.max(initial=-1) + 1)
-    frequency = document_frequency(counts)
-    idf = np.log(len(documents) / np.maximum(frequency, 1))
-    scores = counts.data * (idf * (frequency >= settings.min_documents))[counts.indices]
+@numba.njit(cache=True)
+def _nominate(words: np.ndarray, offsets: np.ndarray, weights: np.ndarray, most: int, nominations: np.ndarray) -> None:
+    """Counts each document's `most` best words by count × weight. Ties go to the lower number."""
+    counts = np.zeros(len(weights), np.int32)
+    for document in range(len(offsets) - 1):
+        own = words[offsets[document] : offsets[document + 1]]
+        for word in own:
+            counts[word] += 1
+        for _ in range(most):
+            best, highest = -1, np.float32(0)
+            for word in own:
+                score = np.float32(counts[word] * weights[word])
+                if score > highest or (score == highest and word < best):
+                    best, highest = word, score
+            if best < 0:
+                break
+            nominations[best] += 1
+            counts[best] = 0
+        for word in own:
+            counts[word] = 0
 
-    lengths = np.diff(counts.indptr)
-    # One integer sorts by document and then by falling score: non-negative floats order as their bits do.
-    order = np.argsort((owners(lengths) << 32) - scores.astype(np.float32).view(np.int32), kind="stable")
-    best = order[places(lengths) < settings.keywords_per_document]
-    nominations = np.bincount(counts.indices[best[scores[best] > 0]], minlength=len(idf))
-    words = most_frequent(nominations, settings.max_keywords)
+
+def choose_keywords(blocks: Blocks, settings: GraphSettings) -> Keywords:
+    """The union of each document's best words by count × log(documents / documents with the word)."""
+    frequency = blocks.frequency
+    idf = np.log(len(blocks.rows) / np.maximum(frequency, 1))
+    weights = idf * (frequency >= settings.min_documents) * blocks.vocabulary.is_content
+    nominations = np.zeros(len(idf), np.int64)
+    for block in blocks:
+        _nominate(block.values, block.offsets, weights, settings.keywords_per_document, nominations)
+    words = most_frequent(blocks.store.ranks.total(nominations), settings.max_keywords)
     return Keywords(words, idf[words].astype(np.float32))

@@ -1,40 +1,15 @@
 """Texts and labels from a user's table."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
+from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.sources import open_table
 from gfnet.corpus.table import USUAL_NAMES, Table, plain
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 MAX_CHARACTERS = 10_000_000
-
-
-@dataclass(frozen=True)
-class Corpus:
-    texts: list[str]
-    labels: list[str | None]  # None marks an unlabelled row
-    kept: dict[str, list[Any]] = field(default_factory=dict)  # other columns, as they were read
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def __add__(self, other: "Corpus") -> "Corpus":
-        return Corpus(self.texts + other.texts, self.labels + other.labels)
-
-    @property
-    def given_labels(self) -> list[str]:
-        return [label for label in self.labels if label is not None]
-
-    def take(self, rows: Iterable[int]) -> "Corpus":
-        rows = list(rows)
-        return Corpus([self.texts[row] for row in rows], [self.labels[row] for row in rows])
-
-    def labelled(self) -> "Corpus":
-        return self.take(row for row, label in enumerate(self.labels) if label is not None)
 
 
 def _strings(table: Table, column: int) -> list[str]:

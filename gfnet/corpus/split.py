@@ -1,6 +1,5 @@
 """Divides a corpus into training and held-out rows."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Set
 from dataclasses import dataclass
@@ -8,7 +7,9 @@ from itertools import chain
 
 import numpy as np
 
-from gfnet.corpus.read import Corpus
+from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.duplicates import text_keys
+from gfnet.corpus.labels import count_classes, lookalikes
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
@@ -38,20 +39,30 @@ class Split:
         return list(map(np.array, folds))
 
 
+def _strata(corpus: Corpus) -> list[str | None]:
+    """Each row's class, or the rarest of several."""
+    sizes = count_classes(corpus.labels)
+    return [
+        min(label, key=sizes.__getitem__, default="") if isinstance(label, tuple) else label for label in corpus.labels
+    ]
+
+
 def _choose(corpus: Corpus, share: float, seed: int, taken: Set[int] = frozenset()) -> set[int]:
-    copies: dict[str, list[int]] = defaultdict(list)
-    for row, (text, label) in enumerate(zip(corpus.texts, corpus.labels, strict=True)):
-        if label is not None and row not in taken:
-            copies[text].append(row)
+    strata, copies = _strata(corpus), defaultdict(list)
+    for row, (key, stratum) in enumerate(zip(text_keys(corpus.texts).tolist(), strata, strict=True)):
+        if stratum is not None and row not in taken:
+            copies[key].append(row)
     groups = list(copies.values())
 
-    sizes = Counter(corpus.labels)
+    sizes = Counter(strata)
     room = {label: min(size - 1, max(1, round(share * size))) for label, size in sizes.items()}
     held: set[int] = set()
-    for number in np.random.default_rng(seed).permutation(len(groups)):
-        labels = Counter(corpus.labels[row] for row in groups[number])
+    for group in map(groups.__getitem__, np.random.default_rng(seed).permutation(len(groups)).tolist()):
+        if room[strata[group[0]]] <= 0:
+            continue
+        labels = Counter(strata[row] for row in group)
         if all(room[label] > 0 and count < sizes[label] for label, count in labels.items()):
-            held.update(groups[number])
+            held.update(group)
             for label, count in labels.items():
                 room[label] -= count
                 sizes[label] -= count
@@ -61,27 +72,18 @@ def _choose(corpus: Corpus, share: float, seed: int, taken: Set[int] = frozenset
 def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
     """Training and held-out rows, each in the corpus's order.
 
-    About `share` of each class is held out: one row at least, but never its last. Equal texts go
-    to the same side, and unlabelled rows always train.
+    About `share` of each class is held out: one row at least, but never its last. Texts that differ at
+    most in case and spacing go to the same side, and unlabelled rows always train.
     """
     held = _choose(corpus, share, seed)
     return corpus.take(row for row in range(len(corpus)) if row not in held), corpus.take(sorted(held))
-
-
-def _warn_of_lookalikes(classes: list[str]) -> None:
-    spellings = defaultdict(list)
-    for label in classes:
-        spellings["".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")].append(label)
-    for alike in spellings.values():
-        if len(alike) > 1:
-            log.warning("the labels %s count as different classes; spell them alike if they are one", alike)
 
 
 def make_split(
     corpus: Corpus, share: float, seed: int, valid: Corpus | None = None, unlabelled: Corpus | None = None
 ) -> Split:
     """Holds out `valid` if it is given, else a share of the corpus. Refuses what cannot train."""
-    classes = sorted(set(corpus.given_labels))
+    classes = sorted(count_classes(corpus.labels))
     if len(classes) < 2:
         raise GfnetError(f"training needs two classes or more; the labels are {classes}")
     if len(classes) > MAX_CLASSES:
@@ -91,13 +93,18 @@ def make_split(
     if not any(corpus.texts):
         raise GfnetError("every text is empty; is --text the right column?")
 
-    _warn_of_lookalikes(classes)
+    for alike in lookalikes(classes):
+        log.warning("the labels %s count as different classes; spell them alike if they are one", alike)
+    if valid is not None and valid.multilabel != corpus.multilabel:
+        if valid.multilabel:
+            raise GfnetError("--valid has several labels a row, and the training rows have one")
+        valid = valid.as_multilabel()
     train, held = hold_out(corpus, share, seed) if valid is None else (corpus, valid.labelled())
     if not len(held):
         raise GfnetError(
             "no row can be held out, as no class has two different texts" if valid is None else "--valid has no labels"
         )
-    if unknown := sorted(set(held.given_labels) - set(classes)):
+    if unknown := sorted(count_classes(held.labels).keys() - classes):
         raise GfnetError(f"--valid has the label {unknown[0]!r}, which no training row has")
     if unlabelled is not None:
         train += unlabelled

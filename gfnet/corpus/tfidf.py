@@ -10,9 +10,11 @@ from gfnet.ragged import Ragged, owners
 def renumber(documents: Ragged, kept: np.ndarray) -> Ragged:
     """Replaces each term by its place in the sorted array `kept`, or by UNKNOWN."""
     terms = documents.values
-    if terms.max(initial=0) < len(terms):  # a table no longer than the text is far quicker than a search
-        table = np.full(len(terms) + 1, UNKNOWN)  # its last entry serves UNKNOWN itself
-        within = kept[kept < len(terms)]
+    if (size := terms.max(initial=0) + 1) < 8 * len(
+        terms
+    ):  # a table about as long as the text is far quicker than a search
+        table = np.full(size + 1, UNKNOWN, np.int32)  # its last entry serves UNKNOWN itself
+        within = kept[kept < size]
         table[within] = np.arange(len(within))
         return Ragged(table[terms], documents.offsets)
     places = np.searchsorted(kept, terms)
@@ -26,10 +28,6 @@ def count_terms(documents: Ragged, terms: int) -> csr_array:
     counts = csr_array((np.ones(len(known.values), np.float32), known.values, known.offsets), (len(known), terms))
     counts.sum_duplicates()
     return counts
-
-
-def document_frequency(counts: csr_array) -> np.ndarray:
-    return np.bincount(counts.indices, minlength=counts.shape[1])
 
 
 def tfidf(frequencies: csr_array, idf: np.ndarray) -> csr_array:

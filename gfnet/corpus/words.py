@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property
 from itertools import chain, count
 
 import numpy as np
@@ -13,7 +13,6 @@ from icu4py.breakers import WordBreaker
 from gfnet.ragged import Ragged
 
 UNKNOWN = -1
-PIECES_REMEMBERED = 2**18
 
 # Saved models depend on these patterns. ICU's dictionaries find the words in a run of an unspaced script.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -43,6 +42,8 @@ def _words_of(run: str) -> Iterable[str]:
 
 
 def segment(text: str) -> list[str]:
+    if text.isascii() and text.isalnum():
+        return [text.lower()]
     return _runs(text) if text.isascii() else [word for run in _runs(text) for word in _words_of(run)]
 
 
@@ -57,14 +58,23 @@ def _spell(text: str) -> list[str]:
     return terms
 
 
+def _is_unspaced(word: str) -> bool:
+    return not word.isascii() and bool(_RUN.match(word))
+
+
 def _number(texts: Sequence[str], number_of: Callable[[str], int], cut: Callable[[str], list[str]] = segment) -> Ragged:
     """No word spans a space, so each distinct piece between spaces is cut only once."""
+    places: dict[str, int] = defaultdict(count().__next__)
+    pieces = Ragged.of([list(map(places.__getitem__, text.split())) for text in texts])
+    words = Ragged.of([list(map(number_of, cut(piece))) for piece in places]).take(pieces.values)
+    return Ragged(words.values, words.offsets[pieces.offsets])
 
-    @lru_cache(PIECES_REMEMBERED)
-    def numbers(piece: str) -> tuple[int, ...]:
-        return tuple(map(number_of, cut(piece)))
 
-    return Ragged.of([list(chain.from_iterable(map(numbers, text.split()))) for text in texts])
+def first_words(texts: Sequence[str]) -> tuple[list[str], Ragged]:
+    """The distinct words in order of appearance, and the texts as numbers into those."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    documents = _number(texts, numbers.__getitem__)
+    return list(numbers), documents
 
 
 class Vocabulary:
@@ -76,15 +86,22 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, texts: Sequence[str]) -> tuple["Vocabulary", Ragged]:
-        numbers: dict[str, int] = defaultdict(count().__next__)
-        documents = _number(texts, numbers.__getitem__)
-        characters = (character for word in numbers if not word.isascii() and _RUN.match(word) for character in word)
-        return cls(dict.fromkeys(chain(numbers, characters))), documents
+        words, documents = first_words(texts)
+        return cls.spelt(words), documents
+
+    @classmethod
+    def spelt(cls, words: Iterable[str]) -> "Vocabulary":
+        distinct = dict.fromkeys(words)
+        return cls(dict.fromkeys(chain(distinct, *filter(_is_unspaced, distinct))))
 
     def __len__(self) -> int:
         return len(self.words)
 
-    @property
+    @cached_property
+    def has_unspaced(self) -> bool:
+        return any(map(_is_unspaced, self.words))
+
+    @cached_property
     def is_content(self) -> np.ndarray:
         """Which words the graphs take."""
         return np.array([word not in STOP_WORDS for word in self.words], bool)
@@ -93,12 +110,15 @@ class Vocabulary:
         return _number(texts, self._number_of)
 
     def spell_out(self, texts: Sequence[str], words: Ragged) -> Ragged:
-        """What the n-grams read: `words`, the texts' own numbers, unless a text has an unspaced script.
+        """What the n-grams read: `words`, the texts' own numbers, unless the vocabulary has an unspaced script.
 
         There, a dictionary misses names and new words, which pairs of characters still catch.
         """
-        unspaced = any(not text.isascii() and _RUN.search(unicodedata.normalize("NFKC", text)) for text in texts)
-        return _number(texts, self._number_of, _spell) if unspaced else words
+        return _number(texts, self._number_of, _spell) if self.has_unspaced else words
+
+    def translate(self, words: Sequence[str]) -> np.ndarray:
+        """Each word's number."""
+        return np.fromiter(map(self._number_of, words), np.int32, len(words))
 
     def _number_of(self, word: str) -> int:
         return self._numbers.get(word, UNKNOWN)

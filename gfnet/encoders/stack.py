@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
+from gfnet.corpus.sentences import sentence_starts
 from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.stored import StoredEncoder, can_open
 from gfnet.encoders.windows import Windows
 from gfnet.hardware import arithmetic_on
 from gfnet.progress import progress
-from gfnet.ragged import Ragged
+from gfnet.ragged import Ragged, cut
 
 CALLS_PER_BLOCK = 32  # a block is cached as soon as it is done, so an interrupted pass resumes
 
@@ -28,10 +29,6 @@ class Encoded(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Encoded":
         return Encoded(self.vectors[rows], self.sentences.take(rows))
-
-    def to(self, device: torch.device) -> "Encoded":
-        """The sentences are far more, and stay in main memory until a batch needs them."""
-        return self._replace(vectors=self.vectors.to(device))
 
 
 class EncoderStack(nn.Module):
@@ -69,7 +66,8 @@ class EncoderStack(nn.Module):
         return [encoder.width for encoder in self.members]
 
     def tokenize(self, texts: Sequence[str]) -> list[Windows]:
-        return [encoder.windows(texts) for encoder in self.members]
+        starts = list(map(sentence_starts, texts)) if self.members else []
+        return [encoder.windows(texts, starts) for encoder in self.members]
 
     def forward(self, tokens: Sequence[Windows]) -> Tensor:
         """Vectors [documents, sum of widths], with gradient."""
@@ -103,9 +101,8 @@ def _sentence_sums(encoder: Encoder, windows: Windows, cached: bool, description
 
     sizes = windows.sizes
     rows = rows[np.argsort(-sizes[rows], kind="stable")]
-    block_of = np.cumsum(sizes[rows]) // (CALLS_PER_BLOCK * encoder.tokens_per_call)
     with progress(description, int(sizes[rows].sum()), "token") as bar:
-        for block in np.split(rows, np.flatnonzero(np.diff(block_of)) + 1):
+        for block in cut(rows, sizes[rows], CALLS_PER_BLOCK * encoder.tokens_per_call):
             sums.values[numbers.take(block).values] = encoder.sentence_sums(windows.take(block)).cpu().numpy()
             if cache:
                 cache.store([keys[row] for row in block], sums.take(block))

@@ -4,11 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gfnet.corpus.sentences import sentence_starts
 from gfnet.errors import GfnetError
 from gfnet.ragged import Ragged, offsets_of, owners, places
 
@@ -43,12 +42,29 @@ class Windows:
         chosen = self.documents.take(rows)
         return Windows.grouped(self.tokens.take(chosen.values), chosen.lengths, self.sentences.take(rows))
 
-    def excerpt(self, most: int, where: np.ndarray) -> "Windows":
-        """At most `most` adjacent windows of each document, placed by its `where` in [0, 1)."""
-        counts = self.documents.lengths
+    def excerpts(self, rows: np.ndarray, most: int, where: np.ndarray) -> "Excerpts":
+        """At most `most` adjacent windows of each of the rows, placed by its `where` in [0, 1)."""
+        counts = self.documents.offsets[rows + 1] - self.documents.offsets[rows]
         kept = np.minimum(counts, most)
-        starts = self.documents.offsets[:-1] + (where * (counts - kept + 1)).astype(np.int64)
-        return Windows.grouped(self.tokens.take(self.documents.spans(starts, kept).values), kept)
+        return Excerpts(
+            self.tokens, self.documents.offsets[rows] + (where * (counts - kept + 1)).astype(np.int64), kept
+        )
+
+
+class Excerpts(NamedTuple):
+    """Runs of windows. Their sizes are known without reading a token."""
+
+    tokens: Ragged
+    firsts: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.tokens.offsets[self.firsts + self.counts] - self.tokens.offsets[self.firsts]
+
+    def read(self, which: np.ndarray) -> Windows:
+        counts = self.counts[which]
+        return Windows.grouped(self.tokens.take(np.repeat(self.firsts[which], counts) + places(counts)), counts)
 
 
 class Windower:
@@ -69,8 +85,10 @@ class Windower:
         if self.room < 1:
             raise GfnetError(f"a window of {window} tokens leaves no room for text")
 
-    def __call__(self, texts: Sequence[str]) -> Windows:
-        calls = [self._tokenize(texts[i : i + TEXTS_PER_CALL]) for i in range(0, len(texts), TEXTS_PER_CALL)]
+    def __call__(self, texts: Sequence[str], sentences: Sequence[list[int]] = ()) -> Windows:
+        """`sentences` gives the characters at which each text's sentences start. Without it, a text is one."""
+        spans = [slice(first, first + TEXTS_PER_CALL) for first in range(0, len(texts), TEXTS_PER_CALL)]
+        calls = [self._tokenize(texts[span], sentences[span] or [[0]] * len(texts[span])) for span in spans]
         body, openings = (Ragged.join(call[part] for call in calls) for part in range(2))
         counts = np.maximum(1, -(-body.lengths // self.room))
         document = owners(counts)
@@ -86,23 +104,25 @@ class Windower:
 
         # A special token counts towards the sentence before it, or else towards the first.
         first = offsets[offsets_of(counts)[:-1]][owners(openings.lengths)]
-        later = places(openings.lengths) > 0
-        first[later] = moved[(body.offsets[owners(openings.lengths)] + openings.values)[later]]
-        sentences = Ragged(np.diff(first, append=len(framed)), openings.offsets)
-        return Windows.grouped(Ragged(framed, offsets), counts, sentences)
+        later = (places(openings.lengths) > 0) & (body.lengths[owners(openings.lengths)] > 0)
+        document, opening = owners(openings.lengths)[later], openings.values[later]
+        past = opening == body.lengths[document]  # it starts after the last token
+        first[later] = moved[body.offsets[document] + opening - past] + past
+        sizes = Ragged(np.diff(first, append=len(framed)), openings.offsets)
+        return Windows.grouped(Ragged(framed, offsets), counts, sizes)
 
-    def _tokenize(self, texts: Sequence[str]) -> tuple[Ragged, Ragged]:
+    def _tokenize(self, texts: Sequence[str], sentences: Sequence[list[int]]) -> tuple[Ragged, Ragged]:
         """Each text's tokens, and the place among them where each of its sentences opens."""
         encodings = self.tokenizer.encode_batch(list(texts), add_special_tokens=False)
         rows = [encoding.ids for encoding in encodings]
         if not self.prefix and not self.suffix:  # an empty text would leave nothing to pool
             rows = [row or [self.filler] for row in rows]
-        return Ragged.of(rows), Ragged.of(list(map(_openings, texts, rows, encodings)))
+        return Ragged.of(rows), Ragged.of(list(map(_openings, texts, sentences, rows, encodings)))
 
 
-def _openings(text: str, tokens: list[int], encoding: Any) -> list[int]:
+def _openings(text: str, sentences: list[int], tokens: list[int], encoding: Any) -> list[int]:
     """Tokens without offsets count as equally long."""
-    _, *starts = sentence_starts(text)
+    starts = sentences[1:]
     if not starts or (spans := encoding.offsets) is None:
         return [0, *(start * len(tokens) // len(text) for start in starts)]
-    return [0, *(min(bisect_right(spans, start, key=itemgetter(1)), len(tokens) - 1) for start in starts)]
+    return [0, *(bisect_right(spans, start, key=itemgetter(1)) for start in starts)]

@@ -1,15 +1,17 @@
 """The document–keyword graph (deep fusion, eq. 6)."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
+from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.keywords import Keywords, choose_keywords
 from gfnet.corpus.tfidf import renumber
-from gfnet.corpus.words import Vocabulary
 from gfnet.graphs.pmi import positive_pmi
-from gfnet.ragged import Ragged
+from gfnet.ragged import offsets_of
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,26 @@ class CorpusGraph:
     """
 
     keywords: Keywords
-    from_documents: csr_array  # [keywords, documents] TF-IDF
+    frequency: np.ndarray  # the documents that each keyword hears, over all ranks
     from_keywords: csr_array  # [keywords, keywords] PMI or cosine
+    from_documents: list[csr_array]  # [keywords, documents] TF-IDF, for each of this rank's pages
 
 
-def build_corpus_graph(documents: Ragged, vocabulary: Vocabulary, settings: GraphSettings) -> CorpusGraph:
-    """With PMI edges, which the corpus view may then replace."""
-    content = documents.where(vocabulary.is_content[documents.values])
-    keywords = choose_keywords(content, settings)
-    pmi = positive_pmi(renumber(content, keywords.words), len(keywords), settings.window, settings.neighbours)
-    return CorpusGraph(keywords, keywords.links(content).T.tocsr(), pmi)
+def _pages(keywords: Keywords, blocks: Blocks, pages: list[np.ndarray]) -> list[csr_array]:
+    matrices = (keywords.links(blocks.words.take(rows)).T.tocsr() for rows in pages)
+    pieces = ((m.data, m.indices.astype(np.int32), m.indptr.astype(np.int32)[None]) for m in matrices)
+    weights, documents, offsets = blocks.store.own(pieces)
+    mapped = [csr_array((len(keywords), len(rows)), dtype=np.float32) for rows in pages]
+    for matrix, own, (first, last) in zip(mapped, offsets, pairwise(offsets_of(offsets[:, -1])), strict=True):
+        matrix.data, matrix.indices, matrix.indptr = weights[first:last], documents[first:last], own  # not copied
+    return mapped
+
+
+def build_corpus_graph(blocks: Blocks, settings: GraphSettings, pages: list[np.ndarray] | None = None) -> CorpusGraph:
+    """With PMI edges, which the corpus view may then replace. Without `pages` of rows, all rows are one."""
+    keywords, is_content = choose_keywords(blocks, settings), blocks.vocabulary.is_content
+    content = (renumber(block.where(is_content[block.values]), keywords.words) for block in blocks)
+    pmi = positive_pmi(content, len(keywords), settings.window, settings.neighbours, blocks.store)
+    return CorpusGraph(
+        keywords, blocks.frequency[keywords.words], pmi, _pages(keywords, blocks, pages or [blocks.rows])
+    )

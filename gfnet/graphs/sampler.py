@@ -28,33 +28,41 @@ class Block:
     edges: Edges
     targets: int
     keywords: np.ndarray  # the corpus's numbers of the keyword nodes
-    documents: np.ndarray  # and those of the document nodes
+    documents: np.ndarray  # and the document nodes' places, in the batch or the page
 
 
 def _incoming(
-    matrix: csr_array, rows: np.ndarray, weighted: bool, fanout: int | None = None, start: np.ndarray | float = 0.0
+    matrix: csr_array,
+    rows: np.ndarray,
+    weighted: bool,
+    fanout: int | None = None,
+    start: np.ndarray | float = 0.0,
+    whole: np.ndarray | None = None,
 ) -> Edges:
     """The edges of `rows`. A longer row gives `fanout` evenly spaced ones from its `start` in [0, 1).
 
-    With a uniform start each edge is equally likely, and the cost does not depend on the degree.
+    With a uniform start each edge is equally likely, and the cost does not depend on the degree. A row's
+    edges stand for its `whole` number of them, or else for those that it has.
     """
-    degree = matrix.indptr[rows + 1] - matrix.indptr[rows]
+    degree = (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
     kept = degree if fanout is None else np.minimum(degree, fanout)
     row = owners(kept)
     shift = (start * degree).astype(np.int64)
     chosen = matrix.indptr[rows][row] + (places(kept) * degree[row] + shift[row]) // kept[row]
-    bias = np.log(degree[row] / kept[row]) + (np.log(matrix.data[chosen]) if weighted else 0)
+    bias = np.log((degree if whole is None else whole)[row] / kept[row]) + (
+        np.log(matrix.data[chosen]) if weighted else 0
+    )
     return Edges(matrix.indices[chosen], row, bias, chosen)
 
 
 def _number(first: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nodes, those of `first` leading, and each source's place among them."""
-    distinct, inverse = np.unique(np.concatenate([first, sources]), return_inverse=True)
-    place = np.full(len(distinct), -1)
-    place[inverse[: len(first)]] = np.arange(len(first))
-    others = place < 0
-    place[others] = len(first) + np.arange(others.sum())
-    return np.concatenate([first, distinct[others]]), place[inverse[len(first) :]]
+    sends = np.bincount(sources) > 0  # no longer than the keywords or a page
+    within = (first >= 0) & (first < len(sends))
+    sends[first[within]] = False
+    place = len(first) - 1 + np.cumsum(sends)
+    place[first[within]] = np.flatnonzero(within)
+    return np.concatenate([first, np.flatnonzero(sends)]), place[sources]
 
 
 def _with_self_loops(targets: int, *parts: Edges) -> Edges:
@@ -77,6 +85,7 @@ def document_block(
 
 def keyword_block(
     graph: CorpusGraph,
+    page: csr_array,
     targets: np.ndarray,
     weighted: bool,
     *,
@@ -85,13 +94,14 @@ def keyword_block(
     leading: np.ndarray | None = None,
     silent: np.ndarray | None = None,
 ) -> Block:
-    """Keywords hear keywords and documents. The nodes are keywords, then documents.
+    """Keywords hear keywords, and the documents of one page, which stand for all. The nodes are in that order.
 
-    The `leading` documents come first among the documents, and the `silent` ones send nothing.
+    The `leading` documents come first among the documents, and the `silent` ones send nothing. Both are
+    places in the page, or lie outside it.
     """
     starts = np.zeros((2, len(targets))) if rng is None else rng.random((2, len(targets)))
     pmi = _incoming(graph.from_keywords, targets, weighted, fanout, starts[0])
-    tfidf = _incoming(graph.from_documents, targets, weighted, fanout, starts[1])
+    tfidf = _incoming(page, targets, weighted, fanout, starts[1], graph.frequency[targets])
     if silent is not None:
         tfidf = tfidf.where(~np.isin(tfidf.sources, silent))
     keywords, keyword_sources = _number(targets, pmi.sources)

@@ -12,22 +12,25 @@ import tempfile
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
+import safetensors.numpy
 import torch
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 import gfnet
 from gfnet.config import Config
+from gfnet.corpus.duplicates import Seen
 from gfnet.corpus.words import Vocabulary
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
-from gfnet.model.model import Model
+from gfnet.model.model import Model, Record
 from gfnet.views import VIEWS
-from gfnet.views.base import Shape, View
+from gfnet.views.base import View
+from gfnet.views.documents import Shape
 from gfnet.views.fusion import Fusion
 
 FORMAT_VERSION = 1
@@ -40,8 +43,18 @@ class Manifest(BaseModel):
     files: Annotated[str, Field(pattern=r"^model-\d+$")]
     classes: list[str]
     shapes: dict[str, Shape]
-    fusion: dict[str, list[float]]
+    label_type: Literal["str", "int", "float", "bool"]
+    fusion: Fusion
+    curves: dict[str, list[dict[str, float]]]
     config: Config
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if not {*self.config.views} == {*self.shapes} == {*self.fusion.weights} == {*self.fusion.offsets}:
+            raise ValueError("the views differ")
+        if {len(self.fusion.class_bias), *(shape.classes for shape in self.shapes.values())} != {len(self.classes)}:
+            raise ValueError("the numbers of classes differ")
+        return self
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -53,7 +66,10 @@ def _read_manifest(folder: Path) -> Manifest:
             raise GfnetError(f"{folder} has the newer format {fields['format_version']}; upgrade gfnet to read it")
         return Manifest.model_validate(fields)
     except ValidationError as error:
-        raise GfnetError(f"{folder / MANIFEST} is damaged at {error.errors()[0]['loc']}") from error
+        fault = error.errors()[0]
+        raise GfnetError(
+            f"{folder / MANIFEST} is damaged: {'.'.join(map(str, fault['loc']))} {fault['msg']}"
+        ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise GfnetError(f"{folder / MANIFEST} is damaged: {error}") from error
 
@@ -81,13 +97,16 @@ def _write_files(model: Model, files: Path) -> None:
     for name, view in model.views.items():
         save_file({key: value.contiguous() for key, value in view.state_dict().items()}, files / f"{name}.safetensors")
     (files / "vocabulary.json").write_text(json.dumps(model.vocabulary.words))
+    safetensors.numpy.save_file(model.record.seen._asdict(), files / "seen.safetensors")
     manifest = {
         "format_version": FORMAT_VERSION,
         "gfnet_version": gfnet.__version__,
         "files": files.name,
         "classes": model.classes,
         "shapes": {name: asdict(view.shape) for name, view in model.views.items()},
-        "fusion": model.fusion.weights,
+        "label_type": model.label_type,
+        "fusion": asdict(model.fusion),
+        "curves": model.record.curves,
         "config": model.config.model_dump(),
     }
     (files / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
@@ -123,13 +142,17 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.encodes_documents)]
     try:
         vocabulary = Vocabulary(json.loads((files / "vocabulary.json").read_bytes()))
+        seen = Seen(**safetensors.numpy.load_file(files / "seen.safetensors"))
         views: dict[str, View] = {name: VIEWS[name](config, manifest.shapes[name]) for name in config.views}
         for name, view in views.items():
             view.load_state_dict(load_file(files / f"{name}.safetensors"))
         for encoder in encoders:  # transformers would take a missing folder for a name on the hub
             (encoder / "model.safetensors").stat()
         stack = EncoderStack.restore(encoders, config, device)
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise GfnetError(f"the model in {folder} is damaged: {error}") from error
     views = {name: view.to(device).eval() for name, view in views.items()}
-    return Model(config, manifest.classes, vocabulary, stack, views, Fusion(manifest.fusion), device)
+    record = Record(seen, manifest.curves)
+    return Model(
+        config, manifest.classes, vocabulary, stack, views, manifest.fusion, record, device, manifest.label_type
+    )

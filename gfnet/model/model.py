@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 from gfnet.config import Config
+from gfnet.corpus.duplicates import Seen
+from gfnet.corpus.labels import Label, to_labels
 from gfnet.corpus.words import Vocabulary
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
-from gfnet.views.base import Documents, Output, View
-from gfnet.views.fusion import Fusion
+from gfnet.ragged import cut
+from gfnet.views.base import Output, View
+from gfnet.views.documents import Documents
+from gfnet.views.fusion import Fusion, decide
 
 TEXTS_PER_BLOCK = 16384  # encoded together, which bounds memory and lets equal lengths share a call
+CHARACTERS_PER_BLOCK = 2**22
 DOCUMENTS_PER_CALL = 1024
 WORDS_PER_CALL = 16384  # a call ends with the document that passes this
 
@@ -23,10 +29,9 @@ Outputs = Iterator[dict[str, Output]]
 
 def run_views(views: Mapping[str, View], documents: Documents) -> Outputs:
     """The views' outputs for new documents, a few at a time."""
-    rows = np.arange(len(documents))
-    call_of = rows // DOCUMENTS_PER_CALL + documents.words.offsets[:-1] // WORDS_PER_CALL
-    for own in np.split(rows, np.flatnonzero(np.diff(call_of)) + 1):
-        batch = documents.take(own)
+    costs = documents.words.lengths + WORDS_PER_CALL // DOCUMENTS_PER_CALL
+    for own in cut(np.arange(len(documents)), costs, WORDS_PER_CALL):
+        batch = documents if len(own) == len(documents) else documents.take(own)
         with torch.no_grad():
             outputs = {name: view(batch) for name, view in views.items()}
         yield outputs
@@ -38,6 +43,13 @@ def gather_logits(outputs: Outputs) -> dict[str, np.ndarray]:
     return {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
 
 
+class Record(NamedTuple):
+    """What a model remembers of its training."""
+
+    seen: Seen
+    curves: dict[str, list[dict[str, float]]]  # the epochs of each job
+
+
 @dataclass(frozen=True)
 class Model:
     config: Config
@@ -46,7 +58,9 @@ class Model:
     encoders: EncoderStack
     views: dict[str, View]
     fusion: Fusion
+    record: Record
     device: torch.device
+    label_type: str = "str"  # or the `int`, `float` or `bool` that a Python caller's labels were
 
     def logits(self, texts: Sequence[str], *, cached: bool = False) -> dict[str, np.ndarray]:
         return gather_logits(self._run(self.views, texts, cached))
@@ -54,6 +68,10 @@ class Model:
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, classes]"""
         return self.fusion.probabilities(self.logits(texts))
+
+    def labels(self, scores: np.ndarray) -> list[Label]:
+        """The likeliest, from the fusion's scores or a view's share of them."""
+        return to_labels(decide(scores, self.fusion.multilabel), self.classes)
 
     def embed(self, texts: Sequence[str], view: str | None = None, *, cached: bool = False) -> np.ndarray:
         """[texts, width]: the views' vectors, or one view's, each at unit length and joined."""
@@ -69,8 +87,9 @@ class Model:
     def _run(self, views: Mapping[str, View], texts: Sequence[str], cached: bool) -> Outputs:
         if not len(texts):
             raise GfnetError("there are no texts")
-        for first in range(0, len(texts), TEXTS_PER_BLOCK):
-            block = texts[first : first + TEXTS_PER_BLOCK]
+        costs = np.fromiter(map(len, texts), np.int64, len(texts)) + CHARACTERS_PER_BLOCK // TEXTS_PER_BLOCK
+        for rows in cut(np.arange(len(texts)), costs, CHARACTERS_PER_BLOCK):
+            first, block = rows[0], texts[rows[0] : rows[-1] + 1]
             what = f"texts {first + 1:,}-{first + len(block):,} of {len(texts):,}"
             encoded = self.encoders.encode(block, cached=cached, what=what, sentences=self.config.reads_sentences)
-            yield from run_views(views, Documents.read(block, self.vocabulary, encoded.to(self.device)))
+            yield from run_views(views, Documents.read(block, self.vocabulary, encoded).to(self.device))

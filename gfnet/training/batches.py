@@ -1,6 +1,6 @@
-"""Deals the labelled documents out to steps, ranks and micro-batches.
+"""Deals the labelled documents out to steps, parts, ranks and micro-batches.
 
-The order derives from the seed and the epoch alone, so every rank computes the same plan.
+The order derives from the seed, the epoch and the parts alone, so every rank computes the same plan.
 """
 
 import heapq
@@ -12,9 +12,11 @@ import torch
 
 from gfnet.config import Schedule, TuningSchedule
 from gfnet.encoders.windows import Windows
+from gfnet.graphs.partition import holders
+from gfnet.ragged import places
 from gfnet.training.learner import Batch
-from gfnet.training.ranks import Ranks
-from gfnet.views.base import Draw, TrainingSet
+from gfnet.views.base import Draw
+from gfnet.views.training_set import TrainingSet
 
 MIN_STEPS = 8  # in an epoch, so that a small corpus still trains, and most of it still sends messages
 BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
@@ -22,6 +24,8 @@ BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
 
 def deal(costs: np.ndarray, hands: int) -> list[np.ndarray]:
     """Splits the items into hands of about equal cost, dearest first. A hand may be empty."""
+    if hands == 1:
+        return [np.arange(len(costs))]
     hand_of = np.empty(len(costs), np.int64)
     loads = [(0, hand) for hand in range(hands)]
     for item in np.argsort(-costs, kind="stable"):
@@ -30,9 +34,16 @@ def deal(costs: np.ndarray, hands: int) -> list[np.ndarray]:
     return [np.flatnonzero(hand_of == hand) for hand in range(hands)]
 
 
+def interleave(rows: np.ndarray, part_of: np.ndarray, parts: int) -> np.ndarray:
+    """Keeps each part's order, and spreads its rows evenly, so that each step gets its share of each part."""
+    by_part, sizes = np.argsort(part_of, kind="stable"), np.bincount(part_of, minlength=parts)
+    when = (places(sizes) + (part_of[by_part] + 0.5) / parts) / sizes[part_of[by_part]]
+    return rows[by_part[np.argsort(when, kind="stable")]]
+
+
 @dataclass(frozen=True)
 class Step:
-    rows: np.ndarray  # of the training set, over all ranks
+    rows: np.ndarray  # of the corpus, over all ranks
     batches: list[tuple[np.ndarray, Batch]]  # this rank's, each with its places in `rows`
     tokens: int  # that the encoders read, over all ranks; with frozen encoders, words
 
@@ -42,7 +53,6 @@ class Planner:
     data: TrainingSet
     tokens: list[Windows]  # for each tuned encoder
     schedule: Schedule
-    ranks: Ranks
     seed: int
 
     @property
@@ -51,28 +61,42 @@ class Planner:
         return min(documents, max(MIN_STEPS, -(-documents // self.schedule.batch_size)))
 
     def steps(self, epoch: int, skipped: int = 0) -> Iterator[Step]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.data.labelled)
+        holding, order = self.data.holding, np.random.default_rng([self.seed, epoch]).permutation(self.data.labelled)
+        order = interleave(order, holding.part_of[order], holding.parts)
         for number, rows in enumerate(np.array_split(order, self.steps_per_epoch)[skipped:], skipped + 1):
             yield self._step(rows, np.random.default_rng([self.seed, epoch, number]))
 
+    def _hands(self, rows: np.ndarray, costs: np.ndarray, budget: int) -> list[tuple[int, int, np.ndarray]]:
+        """This rank's micro-batches, each as its number over all ranks, its part and its places in `rows`.
+
+        Every rank must run every module equally often, so some may be empty.
+        """
+        ranks, holding, number = self.data.ranks, self.data.holding, 0
+        dealt: list[list[tuple[int, int, np.ndarray]]] = [[] for _ in range(ranks.size)]
+        for part in np.unique(part_of := holding.part_of[rows]).tolist():
+            own, sharing = np.flatnonzero(part_of == part), holders(part, holding.parts, ranks)
+            calls = min(-(-costs[own].sum() // (budget * len(sharing))), -(-len(own) // len(sharing)))
+            for rank, hand in zip([*sharing] * calls, deal(costs[own], calls * len(sharing)), strict=True):
+                dealt[rank].append((number, part, own[hand]))
+                number += 1
+        return dealt[ranks.rank] + [(0, min(holding.pages), rows[:0])] * (max(map(len, dealt)) - len(dealt[ranks.rank]))
+
     def _step(self, rows: np.ndarray, rng: np.random.Generator) -> Step:
-        tokens, costs, calls = [], np.ones(len(rows), np.int64), 1
+        data, device, words = self.data, self.data.ranks.device, self.data.documents.words.offsets
+        excerpts, sizes, costs, budget = [], [words[rows + 1] - words[rows]], np.ones(len(rows), np.int64), len(rows)
         if isinstance(self.schedule, TuningSchedule):
             where = rng.random(len(rows))
-            tokens = [windows.take(rows).excerpt(self.schedule.windows, where) for windows in self.tokens]
-            costs = np.max([windows.sizes for windows in tokens], axis=0)
-            budget = self.ranks.size * (self.schedule.batch_tokens or BATCH_TOKENS[self.ranks.device.type])
-            calls = min(-(-costs.sum() // budget), -(-len(rows) // self.ranks.size))
+            excerpts = [windows.excerpts(rows, self.schedule.windows, where) for windows in self.tokens]
+            sizes = [excerpt.sizes for excerpt in excerpts]
+            costs, budget = np.max(sizes, axis=0), self.schedule.batch_tokens or BATCH_TOKENS[device.type]
 
-        hands = deal(costs, calls * self.ranks.size)
-        batches = []
-        for hand, hand_rng in list(zip(hands, rng.spawn(len(hands)), strict=True))[self.ranks.rank :: self.ranks.size]:
-            # Every rank must run every module equally often, so an empty hand gets a row that weighs nothing.
-            places = hand if len(hand) else costs.argsort()[:1]
-            own = rows[places]
-            labels = torch.from_numpy(self.data.labels[own]).to(self.ranks.device)
-            windows = [each.take(places) for each in tokens]
-            batches.append((hand, Batch(self.data.documents.take(own), windows, labels, Draw(own, rows, hand_rng))))
-        words = self.data.documents.words.offsets
-        sizes = [windows.sizes for windows in tokens] or [words[rows + 1] - words[rows]]
+        batches, key = [], int(rng.integers(2**63))
+        for number, part, hand in self._hands(rows, costs, budget):
+            chosen = hand if len(hand) else costs.argsort()[:1]  # a row that will weigh nothing
+            own, windows = rows[chosen], [excerpt.read(chosen) for excerpt in excerpts]
+            labels, draw = (
+                torch.from_numpy(data.labels[own]),
+                Draw(own, rows, np.random.default_rng([key, number]), part),
+            )
+            batches.append((hand, Batch(data.documents.take(own).to(device), windows, labels.to(device), draw)))
         return Step(rows, batches, int(np.sum(sizes)))

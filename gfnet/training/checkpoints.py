@@ -7,47 +7,59 @@ whole, never shards, so that any engine on any number of ranks can read them.
     checkpoints/JOB.safetensors    the weights that a finished job left
     checkpoints/N/run.json         the data and settings, the finished jobs, and the position in the current one
     checkpoints/N/state.safetensors
+    checkpoints/N/bank-P.safetensors   while tuning, the vectors of part P, from the rank that owns it
     checkpoints/latest             names N, and is replaced last
 """
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from gfnet.config import Config
-from gfnet.corpus.split import Split
+from gfnet.config import Config, Section
 from gfnet.errors import GfnetError
 from gfnet.progress import log
-from gfnet.training.ranks import Ranks
+from gfnet.ranks import Ranks
 
 FORMAT_VERSION = 1
 FOLDER, LATEST = "checkpoints", "latest"
+OWN_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
 # These change how a step is computed but not what it computes, so a run may resume under other values.
 FREE_SETTINGS = {"cache", "zero", "deepspeed", "checkpoint_minutes", "tuning.batch_tokens", "tuning.recompute"}
 
 Tensors = dict[str, Tensor]
 
 
-def identity(config: Config, split: Split, encoders: list[str]) -> dict[str, Any]:
-    """What a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
     facts: dict[str, Any] = {}
     for key, value in config.model_dump(mode="json").items():
-        own = {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+        nested = isinstance(getattr(config, key), Section)
+        own = {f"{key}.{name}": each for name, each in value.items()} if nested else {key: value}
         facts |= {f"the setting {name}": each for name, each in own.items() if name not in FREE_SETTINGS}
-    for name, column in (("labels", split.rows.labels), ("texts", split.rows.texts)):
-        digest = xxhash.xxh3_128()
-        for cell in column:
-            digest.update(json.dumps(cell).encode())
-        facts[f"the data's {name}"] = {"hash": digest.hexdigest()}
-    return facts | {"--valid": split.given and len(split.held), "the encoders' weights": {"hash": encoders}}
+    return facts
+
+
+def _read(folder: Path) -> tuple[int, dict[str, Any]]:
+    try:
+        number = int((folder / LATEST).read_text())
+        run = json.loads((folder / f"{number:08}" / "run.json").read_bytes())
+        if run["format_version"] > FORMAT_VERSION:
+            raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
+        return number, run | {"identity": dict(run["identity"])}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
+
+
+def saved_parts(out: Path) -> int | None:
+    return _read(out / FOLDER)[1]["identity"].get("the setting parts") if has_checkpoint(out) else None
 
 
 def has_checkpoint(out: Path) -> bool:
@@ -67,11 +79,7 @@ def remove_checkpoints(out: Path) -> None:
 
 def _prune(folder: Path, kept: str | None) -> None:
     for path in folder.glob("[0-9]" * 8):
-        if path.name != kept and {file.name for file in path.glob("[!.]*")} <= {
-            "run.json",
-            "state.safetensors",
-            LATEST,
-        }:
+        if path.name != kept and all(OWN_FILES.fullmatch(file.name) for file in path.glob("[!.]*")):
             shutil.rmtree(path)
 
 
@@ -82,7 +90,7 @@ def _flush(*paths: Path) -> None:
 
 
 class Checkpoints:
-    """Every rank makes the same calls, and the first one writes. Without a folder, nothing is kept."""
+    """Every rank makes the same calls. Without a folder, nothing is kept."""
 
     def __init__(self, out: Path | None, facts: Mapping[str, Any], ranks: Ranks, resume: bool) -> None:
         self.folder, self.ranks = out and out / FOLDER, ranks
@@ -91,9 +99,9 @@ class Checkpoints:
         if out is None:
             return
         if not resume:
-            self._together(lambda: remove_checkpoints(out))
+            ranks.first(lambda: remove_checkpoints(out))
         elif has_checkpoint(out):
-            self._read(out / FOLDER)
+            self._adopt(out / FOLDER)
         else:
             log.info("%s holds no checkpoint, so the run starts from the beginning", out)
         if len(set(ranks.gather(self._number))) > 1:
@@ -110,21 +118,23 @@ class Checkpoints:
             return None
         return self._run["position"], self._load(f"{self._number:08}/state.safetensors")
 
-    def save(self, job: str, position: dict[str, Any], state: Tensors) -> None:
-        self._write({"job": job, "position": position}, f"{self._number + 1:08}/state.safetensors", state)
+    def bank(self, part: int) -> Tensor:
+        return self._load(f"{self._number:08}/bank-{part}.safetensors")["bank"]
+
+    def save(self, job: str, position: dict[str, Any], state: Tensors, banks: Mapping[int, Tensor]) -> None:
+        """The first rank's state, and each rank's banks."""
+        files = {f"bank-{part}": {"bank": bank} for part, bank in banks.items()}
+        files |= {"state": state} if self.ranks.rank == 0 else {}
+        paths = {f"{self._number + 1:08}/{name}.safetensors": tensors for name, tensors in files.items()}
+        self._write({"job": job, "position": position}, paths)
 
     def finish(self, job: str, epoch: int, weights: Tensors) -> None:
-        self._write({"job": None, "finished": self._run["finished"] | {job: epoch}}, f"{job}.safetensors", weights)
+        files = {f"{job}.safetensors": weights} if self.ranks.rank == 0 else {}
+        self._write({"job": None, "finished": self._run["finished"] | {job: epoch}}, files)
 
-    def _read(self, folder: Path) -> None:
-        try:
-            self._number = int((folder / LATEST).read_text())
-            run = json.loads((folder / f"{self._number:08}" / "run.json").read_bytes())
-            if run["format_version"] > FORMAT_VERSION:
-                raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
-            saved = run["identity"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
+    def _adopt(self, folder: Path) -> None:
+        self._number, run = _read(folder)
+        saved = run["identity"]
         for name, value in self._run["identity"].items():
             if saved.get(name, value) != value:
                 change = "" if isinstance(value, dict) else f" from {json.dumps(saved[name])} to {json.dumps(value)}"
@@ -138,36 +148,35 @@ class Checkpoints:
         except (OSError, SafetensorError) as error:
             raise GfnetError(f"the checkpoint in {self.folder} is damaged: {error}") from error
 
-    def _write(self, changes: dict[str, Any], file: str, tensors: Tensors) -> None:
+    def _write(self, changes: dict[str, Any], files: Mapping[str, Tensors]) -> None:
+        """Each rank writes its own files. Once all have, the first names the checkpoint as the latest."""
         if (folder := self.folder) is None:
             return
         run, own = self._run | changes, folder / f"{self._number + 1:08}"
 
         def write() -> None:
-            if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            if not all(tensor.isfinite().all() for tensors in files.values() for tensor in tensors.values()):
                 raise GfnetError("the weights are no longer finite; lower the learning rate")
             try:
                 own.mkdir(parents=True, exist_ok=True)
-                save_file(tensors, folder / file)
-                (own / "run.json").write_text(json.dumps(run, indent=1))
-                (own / LATEST).write_text(own.name)
-                _flush(folder / file, own / "run.json", own / LATEST)
+                for file, tensors in files.items():
+                    save_file(tensors, folder / file)
+                    _flush(folder / file)
+                if self.ranks.rank == 0:
+                    (own / "run.json").write_text(json.dumps(run, indent=1))
+                    (own / LATEST).write_text(own.name)
+                    _flush(own / "run.json", own / LATEST)
             except (OSError, SafetensorError) as error:
-                shutil.rmtree(own, ignore_errors=True)
                 raise GfnetError(f"cannot write a checkpoint to {folder}: {error}; make room and --resume") from error
+
+        def publish() -> None:
             (own / LATEST).replace(folder / LATEST)
             _prune(folder, own.name)
 
-        self._together(write)
-        self._run, self._number = run, self._number + 1
-
-    def _together(self, work: Callable[[], None]) -> None:
-        """The first rank does the work, and if that fails every rank raises."""
-        fault = None
         try:
-            if self.ranks.rank == 0:
-                work()
-        except (GfnetError, OSError) as error:
-            fault = str(error)
-        if fault := self.ranks.gather(fault)[0]:
-            raise GfnetError(fault)
+            self.ranks.together(write)
+        except GfnetError:
+            shutil.rmtree(own, ignore_errors=True)
+            raise
+        self.ranks.first(publish)
+        self._run, self._number = run, self._number + 1

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -15,10 +16,12 @@ from torch import Tensor, nn
 from gfnet.config import Config, Schedule
 from gfnet.errors import GfnetError
 from gfnet.hardware import default_device
+from gfnet.launch import launched
+from gfnet.ranks import Ranks
 from gfnet.training.learner import Learner
-from gfnet.training.ranks import Ranks, launched
 from gfnet.training.zero import deepspeed_json
 
+PATIENCE = timedelta(hours=6)  # the others wait while the first rank reads and partitions the corpus
 MOMENTS = ("exp_avg", "exp_avg_sq")
 LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")  # Gloo raises a bare RuntimeError
 
@@ -41,7 +44,7 @@ def join_ranks() -> Iterator[Ranks]:
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # meant for DeepSpeed
     # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed(verbose=False)
+    deepspeed.init_distributed(verbose=False, timeout=PATIENCE)
     try:
         yield Ranks(device, torch.distributed.get_rank(), torch.distributed.get_world_size(), distributed=True)
     except RuntimeError as error:

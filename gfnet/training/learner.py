@@ -8,18 +8,18 @@ from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gfnet.config import Schedule, TuningSchedule
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.windows import Windows
 from gfnet.errors import GfnetError
-from gfnet.views.base import Documents, Draw, View
+from gfnet.views.base import Draw, View, summed_loss
+from gfnet.views.documents import Documents
 
 
 @dataclass(frozen=True)
 class Batch:
-    documents: Documents  # with their vectors from the bank
+    documents: Documents  # with the vectors that they had before any tuning
     tokens: list[Windows]  # for each tuned encoder
     labels: Tensor
     draw: Draw
@@ -52,7 +52,7 @@ class Learner(nn.Module):
         if self.encoders is not None:
             documents = replace(documents, vectors=self.encoders(batch.tokens))
         logits = torch.cat([view(documents, batch.draw).logits for view in self.views.values()], dim=1)
-        losses = [functional.cross_entropy(head, batch.labels, reduction="sum") for head in logits.unbind(1)]
+        losses = [summed_loss(head, batch.labels) for head in logits.unbind(1)]
         return torch.stack(losses).mean(), documents.vectors.detach()
 
     def groups(self, schedule: Schedule) -> list[dict[str, Any]]:
@@ -90,7 +90,7 @@ class FusionLearner(Learner):
             view(batch.documents, None if name in self.frozen else batch.draw) for name, view in self.views.items()
         ]
         fused = (self.alphas[:, None, None] * torch.stack([output.logits.mean(1) for output in outputs])).mean(0)
-        return functional.cross_entropy(fused, batch.labels, reduction="sum"), batch.documents.vectors
+        return summed_loss(fused, batch.labels), batch.documents.vectors
 
 
 def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:

@@ -18,7 +18,7 @@ from gfnet.progress import log, progress
 from gfnet.training.batches import Planner, Step
 from gfnet.training.checkpoints import Checkpoints, Tensors
 from gfnet.training.engine import make_engine
-from gfnet.training.journal import Note, memory_mb
+from gfnet.training.journal import Journal, memory_mb
 from gfnet.training.learner import Learner
 
 
@@ -68,13 +68,10 @@ def _under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 class _Loop:
-    def __init__(self, job: Job, config: Config, checkpoints: Checkpoints, note: Note) -> None:
-        self.job, self.checkpoints, self.note, self.planner = job, checkpoints, note, job.planner
-        self.ranks, self.schedule, self.bank = (
-            job.planner.ranks,
-            job.planner.schedule,
-            job.planner.data.documents.vectors,
-        )
+    def __init__(self, job: Job, config: Config, checkpoints: Checkpoints, journal: Journal) -> None:
+        self.job, self.checkpoints, self.note, self.planner = job, checkpoints, journal.note, job.planner
+        self.schedule, data = job.planner.schedule, job.planner.data
+        self.ranks, self.bank, self.holding = data.ranks, data.bank, data.holding
         self.interval, self.saved_at = 60 * config.checkpoint_minutes, time.monotonic()
         self.position, self.best_weights = Position(), Tensors()  # only the first rank keeps the best weights
         if saved := checkpoints.under_way(job.name):
@@ -118,7 +115,8 @@ class _Loop:
             total += loss.detach()
             fresh[places] = vectors[: len(places)]
         if self.planner.tokens:
-            self.bank[step.rows] = self.ranks.sum(fresh)
+            own = self.holding.place[step.rows]
+            self.bank[own[own >= 0]] = self.ranks.sum(fresh)[own >= 0]  # another rank may have had this one's part
         return total
 
     def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:
@@ -140,10 +138,11 @@ class _Loop:
 
     def _validate(self, epoch: int) -> bool:
         """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated."""
-        position, losses = self.position, self.position.losses
+        position, mean = self.position, sum(self.position.losses) / len(self.position.losses)
         position.losses = []
         if self.job.validate is None:
             position.best_epoch = epoch
+            self.note(self.job.name, position.step, epoch=epoch, training_loss=mean)
             return True
         with self.engine.published():
             accuracy, loss = self.job.validate()
@@ -152,17 +151,29 @@ class _Loop:
             if (standing := [-accuracy if self.planner.tokens else 0.0, loss]) < position.best:
                 position.best, position.best_epoch = standing, epoch
                 self.best_weights = self.job.learner.weights() if self.ranks.rank == 0 else {}
-        log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, sum(losses) / len(losses), 100 * accuracy)
-        self.note(self.job.name, position.step, epoch=epoch, held_out_accuracy=accuracy, held_out_loss=loss)
+        log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, mean, 100 * accuracy)
+        self.note(
+            self.job.name,
+            position.step,
+            epoch=epoch,
+            training_loss=mean,
+            held_out_accuracy=accuracy,
+            held_out_loss=loss,
+        )
         return epoch - position.best_epoch < self.schedule.patience
+
+    def _banks(self) -> dict[int, Tensor]:
+        """Those of this rank's parts, if tuning changes them."""
+        pages = self.holding.pages if self.planner.tokens else {}
+        return {part: self.bank[own[0].start : own[-1].stop] for part, own in pages.items()}
 
     def _save(self, stop: bool) -> None:
         if self.checkpoints.folder is not None:
             state = self.engine.state() | _prefixed("best", self.best_weights)
             for rank, generators in enumerate(self.ranks.gather(self.ranks.random_state())):
                 state |= _prefixed(f"random/{self.ranks.size}/{rank}", generators)
-            state |= {"bank": self.bank.cpu()} if self.planner.tokens else {}
-            self.checkpoints.save(self.job.name, asdict(self.position), state)
+            banks = {part: bank.cpu() for part, bank in self._banks().items() if self.holding.owns}
+            self.checkpoints.save(self.job.name, asdict(self.position), state, banks)
         self.saved_at = time.monotonic()
         if stop:
             raise Stopped(self.checkpoints.folder)
@@ -173,23 +184,23 @@ class _Loop:
         self._accumulate(next(self.planner.steps(1)))
         self.engine.step(0.0)
         self.engine.restore(state, position.step)
-        if self.planner.tokens:
-            self.bank.copy_(state["bank"])
+        for part, bank in self._banks().items():
+            bank.copy_(self.checkpoints.bank(part))
         torch.manual_seed(hash((self.planner.seed, self.ranks.rank, position.step)))  # unless these ranks saved theirs
         self.ranks.set_random_state(_under(f"random/{self.ranks.size}/{self.ranks.rank}", state))
         log.info("resuming %s after step %d", self.job.name, position.step)
 
 
-def train(job: Job, config: Config, checkpoints: Checkpoints, note: Note) -> int:
+def train(job: Job, config: Config, checkpoints: Checkpoints, journal: Journal) -> int:
     """Leaves the learner with the weights of the epoch that it returns: the best if it validates, else the last."""
     if finished := checkpoints.finished(job.name):
         log.info("%s had already finished", job.name)
         job.learner.set_weights(finished[1])
         return finished[0]
     with _noting_sigterm() as signalled:
-        epoch = _Loop(job, config, checkpoints, note).run(signalled)
+        epoch = _Loop(job, config, checkpoints, journal).run(signalled)
         if checkpoints.folder is not None:
-            checkpoints.finish(job.name, epoch, job.learner.weights() if job.planner.ranks.rank == 0 else {})
-        if any(job.planner.ranks.gather(signalled.is_set())):
+            checkpoints.finish(job.name, epoch, job.learner.weights() if job.planner.data.ranks.rank == 0 else {})
+        if any(job.planner.data.ranks.gather(signalled.is_set())):
             raise Stopped(checkpoints.folder)
     return epoch

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 from torch import Tensor
 
-from gfnet.config import Config
-from gfnet.corpus.split import Split
-from gfnet.corpus.words import Vocabulary
+from gfnet.corpus.blocks import Blocks
+from gfnet.corpus.labels import is_labelled
 from gfnet.encoders.cache import fingerprint
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
@@ -21,11 +19,13 @@ from gfnet.progress import log
 from gfnet.training import loop
 from gfnet.training.batches import Planner
 from gfnet.training.checkpoints import Checkpoints, identity
-from gfnet.training.journal import Note
+from gfnet.training.journal import Journal
 from gfnet.training.learner import Learner, freeze_lower_layers, recompute_activations
-from gfnet.training.ranks import Ranks
-from gfnet.views.base import UNLABELLED, Documents, Shape, TrainingSet, View
-from gfnet.views.fusion import Fusion
+from gfnet.training.rows import Plan, Texts
+from gfnet.views.base import View
+from gfnet.views.documents import Documents, Shape
+from gfnet.views.fusion import Fusion, accuracy_and_loss
+from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import choose_implementation
 
 
@@ -35,56 +35,57 @@ class Fold:
 
     name: str
     data: TrainingSet
-    texts: list[str]
-    held: Documents
-    held_texts: list[str]
-    held_labels: np.ndarray
-
-    def held_logits(self, views: Mapping[str, View]) -> dict[str, np.ndarray]:
-        return gather_logits(run_views(views, self.held))
+    held: np.ndarray
 
 
 class Run:
-    note: Note  # set once the journal is open, so that a run which cannot start writes nothing
+    journal: Journal  # set once it is open, so that a run which cannot start writes nothing
 
-    def __init__(self, config: Config, split: Split, ranks: Ranks, out: Path | None, resume: bool) -> None:
-        self.config, self.classes, self.ranks, self.rows = config, split.classes, ranks, split.rows
+    def __init__(self, plan: Plan, texts: Texts, out: Path | None, resume: bool) -> None:
+        self.plan, self.texts, self.config, self.ranks = plan, texts, plan.config, texts.store.ranks
+        config, ranks = self.config, self.ranks
         self.encoders = EncoderStack.load(config.encoders if config.encodes_documents else (), config).to(ranks.device)
         precision = " and ".join(sorted({encoder.arithmetic for encoder in self.encoders.members})) or "fp32"
         kernels = choose_implementation(ranks.device).name
         log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
-        numbers = {label: number for number, label in enumerate(split.classes)}
-        self.labels = np.array([UNLABELLED if label is None else numbers[label] for label in self.rows.labels])
-        facts = identity(config, split, [fingerprint(encoder) for encoder in self.encoders.members]) if out else {}
-        self.checkpoints = Checkpoints(out, facts, ranks, resume)
+        weights = {"the encoders' weights": {"hash": list(map(fingerprint, self.encoders.members))}} if out else {}
+        self.checkpoints = Checkpoints(out, identity(config) | plan.identity | weights, ranks, resume)
         self._cached, self._word_encoders = config.cache, self.encoders
         self._word_vectors: dict[str, Tensor] = {}
-        self._encoded = self._encode(self.rows.texts, "documents")
+        self.vocabulary, *words = texts.number()
+        self.documents = Documents(words[0], words[1], *self._encode(config.reads_sentences and not config.tune))
 
     def fold(self, name: str, held: np.ndarray) -> Fold:
-        train = np.setdiff1d(np.arange(len(self.rows)), held)
-        texts, held_texts = self.rows.take(train).texts, self.rows.take(held).texts
-        vocabulary, words = Vocabulary.learn(texts)
-        documents = Documents(words, vocabulary.spell_out(texts, words), *self._encoded.take(train))
-        shape = Shape(self.encoders.widths, len(self.classes))
-        data = TrainingSet(documents, self.labels[train], vocabulary, shape, self._encode_words)
-        held_documents = Documents.read(held_texts, vocabulary, self._encoded.take(held))
-        return Fold(name, data, texts, held_documents, held_texts, self.labels[held])
+        labels, rows = self.plan.labels, np.delete(np.arange(len(self.texts)), held)
+        blocks = Blocks(self.vocabulary, self.documents.words, rows, self.texts.store)
+        shape = Shape(self.encoders.widths, len(self.plan.classes), multilabel=labels.ndim > 1)
+        return Fold(name, TrainingSet.of(self.config, self.documents, labels, blocks, shape, self._encode_words), held)
+
+    def held_logits(self, views: Mapping[str, View], fold: Fold, afresh: bool = False) -> dict[str, np.ndarray]:
+        """Each rank scores its share of the held-out rows, if need be with the encoders as they now stand."""
+        own = []
+        for rows in filter(len, self.texts.own_blocks(fold.held)):
+            documents = self.documents.take(rows)
+            if afresh:
+                documents = replace(documents, vectors=self._vectors_now(rows, "held-out documents"))
+            own.append(gather_logits(run_views(views, documents.to(self.ranks.device))))
+        blocks = [block for blocks in self.ranks.gather(own) for block in blocks]
+        return {name: np.concatenate([block[name] for block in blocks]) for name in views}
 
     def train(
         self, part: str, learner: Learner, fold: Fold, epochs: int | None = None, tokens: Sequence[Windows] = ()
     ) -> int:
         """Stops after `epochs`, or without that keeps the best epoch on the held-out rows. Returns the one kept."""
-        planner = Planner(fold.data, list(tokens), self.config.schedule_of(part), self.ranks, self.config.seed)
+        planner = Planner(fold.data, list(tokens), self.config.schedule_of(part), self.config.seed)
         validate = None if epochs else partial(self._validate, learner, fold)
         job = loop.Job(f"{fold.name}-{part}", learner, planner, epochs or planner.schedule.epochs, validate)
-        return loop.train(job, self.config, self.checkpoints, self.note)
+        return loop.train(job, self.config, self.checkpoints, self.journal)
 
     def tune(self, views: Mapping[str, View], fold: Fold) -> None:
-        """Trains the encoders with the views, then encodes the fold afresh."""
-        schedule, tokens = self.config.tuning, self.encoders.tokenize(fold.texts)
+        """Trains the encoders with the views, then encodes the corpus afresh."""
+        schedule, tokens, data = self.config.tuning, self.texts.tokenize(self.encoders), fold.data
         windows = np.max([each.documents.lengths for each in tokens], axis=0)
-        if long := int((windows[fold.data.labelled] > schedule.windows).sum()):
+        if long := int((windows[data.labelled] > schedule.windows).sum()):
             log.info("%d documents exceed tuning.windows=%d; each step reads a random part", long, schedule.windows)
         self.encoders.freeze(False)
         if schedule.frozen is not None:
@@ -95,41 +96,47 @@ class Run:
         self._cached, self._word_vectors = False, {}
         self.train("tuning", Learner(views, self.encoders), fold, tokens=tokens)
         self.encoders.freeze(True)
-        vectors, sentences = self._encode(fold.texts, "documents")
-        fold.data.documents.vectors.copy_(vectors)  # in place, since the corpus view holds the bank
-        fold.data = replace(fold.data, documents=replace(fold.data.documents, sentences=sentences))
-        self._encode_held(fold)
+        self.documents = replace(self.documents, **self._encode(self.config.reads_sentences)._asdict())
+        fold.data = replace(data, documents=self.documents)
+        for page in data.holding.all_pages:
+            data.bank[page] = self.documents.vectors[data.holding.rows[page]].to(data.bank)
 
-    def _encode(self, texts: Sequence[str], what: str) -> Encoded:
-        return self.ranks.encode(self.encoders, texts, what, self._cached, self.config.reads_sentences)
+    def _encode(self, sentences: bool) -> Encoded:
+        return self.texts.encode(self.encoders, "documents", self._cached, sentences)
 
-    def _encode_held(self, fold: Fold) -> None:
-        fold.held = replace(fold.held, **self._encode(fold.held_texts, "held-out")._asdict())
+    def _vectors_now(self, rows: np.ndarray, what: str) -> Tensor:
+        return self.encoders.encode(self.texts.take(rows), what=what, sentences=False).vectors
 
     def _encode_words(self, words: Sequence[str]) -> tuple[Tensor, list[int]]:
         if not self._word_encoders.members:  # no view reads a document's vector, so the model keeps no encoder
             self._word_encoders = EncoderStack.load(self.config.encoders, self.config).to(self.ranks.device)
         new = [word for word in words if word not in self._word_vectors]
-        vectors = self.ranks.encode(self._word_encoders, new, "words", self._cached).vectors
+        vectors = (
+            Texts.of_first(new, self.texts.store).encode(self._word_encoders, "words", self._cached, False).vectors
+        )
         self._word_vectors.update(zip(new, vectors, strict=True))
-        return torch.stack(
-            [self._word_vectors[word] for word in words]
-        ) if words else vectors, self._word_encoders.widths
+        stacked = torch.stack([self._word_vectors[word] for word in words]) if words else vectors
+        return stacked.to(self.ranks.device), self._word_encoders.widths
+
+    def _refresh_unlabelled(self, data: TrainingSet) -> None:
+        """No step encodes them, so they would go on sending what the untuned encoders made of them."""
+        rows = data.holding.rows[~is_labelled(data.labels)[data.holding.rows]]
+        for block in filter(len, self.texts.in_blocks(rows)):
+            data.bank[data.holding.place[block]] = self._vectors_now(block, "unlabelled documents").to(data.bank)
 
     def _validate(self, learner: Learner, fold: Fold) -> tuple[float, float]:
         """The held-out accuracy and loss. A view on frozen vectors is calibrated first, as the fusion will do."""
-        if learner.encoders is not None:
-            self._encode_held(fold)
+        tuning = learner.encoders is not None
+        if tuning and "corpus" in learner.members:
+            self._refresh_unlabelled(fold.data)
         for view in learner.members.values():
             view.refresh()
-        logits = fold.held_logits(learner.members)
-        fused = np.concatenate(list(logits.values()), axis=1).mean(1)
-        if learner.encoders is None and np.isfinite(fused).all():
-            fused = sum(Fusion.fit(logits, fold.held_labels).shares(logits).values())
-        truth = np.take_along_axis(log_softmax(fused, axis=1), fold.held_labels[:, None], axis=1)
-        scores = [np.mean(fused.argmax(1) == fold.held_labels), -truth.mean(dtype=float)]
-        # Ranks on unlike hardware may round differently, and must still stop at the same epoch.
-        accuracy, loss = self.ranks.sum(
-            torch.tensor(scores, device=self.ranks.device) * (self.ranks.rank == 0)
-        ).tolist()
-        return accuracy, loss
+        logits, labels = self.held_logits(learner.members, fold, tuning), self.plan.labels[fold.held]
+
+        def score() -> tuple[float, float]:
+            fused = np.concatenate(list(logits.values()), axis=1).mean(1)
+            if not tuning and np.isfinite(fused).all():
+                fused = Fusion.fit(logits, labels).scores(logits)
+            return accuracy_and_loss(fused, labels)
+
+        return self.ranks.first(score)  # ranks on unlike hardware may round differently, and must still stop together

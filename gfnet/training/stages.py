@@ -11,13 +11,15 @@ import numpy as np
 import torch
 
 from gfnet.config import Config
-from gfnet.corpus.language import localise
-from gfnet.corpus.split import Split
-from gfnet.model.model import Model
+from gfnet.corpus.duplicates import Seen
+from gfnet.model.model import Model, Record
 from gfnet.progress import log
+from gfnet.ranks import Ranks
+from gfnet.store import open_store
+from gfnet.training.checkpoints import saved_parts
 from gfnet.training.journal import open_journal
 from gfnet.training.learner import FusionLearner, Learner
-from gfnet.training.ranks import Ranks
+from gfnet.training.rows import Source, share_out
 from gfnet.training.run import Fold, Run
 from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
@@ -30,7 +32,7 @@ ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
 class Fitted(NamedTuple):
     model: Model
     held_out_logits: dict[str, np.ndarray]  # each row's from views that had not seen it
-    held_out_labels: list[str]
+    held_out_targets: np.ndarray
     seconds: dict[str, float]  # that each view took to train
 
 
@@ -60,8 +62,8 @@ class _Stages:
                 self._train("fusion", FusionLearner(views, config.fusion.train), fold)
         for own, view in views.items():
             with self._clock(own):
-                view.finish(fold.data)
                 view.eval().refresh()
+                view.finish(fold.data)
         return {name: views[name] for name in config.views}
 
     @contextmanager
@@ -78,9 +80,9 @@ class _Stages:
     def _fit_view(self, name: str, fold: Fold) -> View:
         """On vectors that stand still."""
         log.info("fitting the %s view", name)
-        view, data = self._prepare(name, fold), fold.data
+        view = self._prepare(name, fold)
         if isinstance(view, ConvexView):
-            view.solve(data.documents.take(data.labelled), data.labels[data.labelled])
+            view.solve(fold.data)
         else:
             self._train(name, Learner({name: view}), fold)
         return view
@@ -92,30 +94,30 @@ class _Stages:
         self.kept_epochs[name] = self.run.train(name, learner, fold, self.kept_epochs.get(name))
 
 
-def fit(config: Config, split: Split, ranks: Ranks, out: Path | None = None, resume: bool = False) -> Fitted:
-    """Every rank calls this with the same arguments and gets the same model. Checkpoints and metrics go to `out`."""
-    config = localise(config, split.train.texts)
+def fit(config: Config, source: Source, ranks: Ranks, out: Path | None = None, resume: bool = False) -> Fitted:
+    """Every rank calls this and gets the same model. Checkpoints and metrics go to `out`."""
     if ranks.distributed:
         config = adopt_users_json(config)
-    run = Run(config, split, ranks, out, resume)
-    with open_journal(out if ranks.rank == 0 else None, resume) as run.note:
-        return _fit(run, split)
+    parts = config.parts or ranks.first(lambda: saved_parts(out) if out and resume else None) or ranks.size
+    with open_store(ranks, out) as store:
+        plan, texts, seen = share_out(config.model_copy(update={"parts": parts}), source, store)
+        run = Run(plan, texts, out, resume)
+        with open_journal(out if ranks.rank == 0 else None, resume) as run.journal:
+            return _fit(run, seen)
 
 
-def _fit(run: Run, split: Split) -> Fitted:
-    config, ranks = run.config, run.ranks
-    refits = config.refit and not config.tune and not split.given
-    stages = _Stages(run, refits)
-    folds, parts = split.folds(config.held_out, config.seed, config.folds if refits else 1), []
-    for number, held in enumerate(folds, 1):
-        if refits:
-            log.info("fold %d of %d, with %d rows held out", number, len(folds), len(held))
+def _fit(run: Run, seen: Seen) -> Fitted:
+    plan, stages, results = run.plan, _Stages(run, run.plan.refits), []
+    for number, held in enumerate(plan.folds, 1):
+        if plan.refits:
+            log.info("fold %d of %d, with %d rows held out", number, len(plan.folds), len(held))
         views = stages.fit_views(fold := run.fold(f"fold-{number}", held))
-        parts.append(fold.held_logits(views))
-    logits, held = {name: np.concatenate([part[name] for part in parts]) for name in views}, np.concatenate(folds)
-    if refits:
-        log.info("refitting on all %d rows", len(run.rows))
-        views = stages.fit_views(fold := run.fold("refit", held[:0]))
-    fusion = Fusion.fit(logits, run.labels[held])
-    model = Model(config, split.classes, fold.data.vocabulary, run.encoders, views, fusion, ranks.device)
-    return Fitted(model, logits, run.rows.take(held).given_labels, dict(stages.seconds))
+        results.append(run.held_logits(views, fold))
+    logits = {name: np.concatenate([result[name] for result in results]) for name in views}
+    if plan.refits:
+        log.info("refitting on all %d rows", len(run.texts))
+        views = stages.fit_views(run.fold("refit", held[:0]))
+    labels = plan.labels[np.concatenate(plan.folds)]
+    fusion, record = Fusion.fit(logits, labels, plan.class_bias), Record(seen, run.journal.curves)
+    model = Model(run.config, plan.classes, run.vocabulary, run.encoders, views, fusion, record, run.ranks.device)
+    return Fitted(model, logits, labels, dict(stages.seconds))

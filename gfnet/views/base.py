@@ -1,81 +1,33 @@
 """The interface of a view."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.words import Vocabulary
-from gfnet.encoders.stack import Encoded
-from gfnet.ragged import Ragged
-
-UNLABELLED = -1
-PLACE_BANDS = 16
+from gfnet.views.documents import Documents, Shape
+from gfnet.views.training_set import TrainingSet
 
 
-def place_bands(places: np.ndarray, device: torch.device) -> Tensor:
-    """Groups places in a text into bands that widen by √2, so that a title stands apart from the body."""
-    return torch.from_numpy(np.minimum(2 * np.log2(1 + places / 2), PLACE_BANDS - 1).astype(np.int64)).to(device)
-
-
-@dataclass(frozen=True)
-class Documents:
-    """Texts as the views read them."""
-
-    words: Ragged
-    terms: Ragged  # for the n-grams; see `Vocabulary.spell_out`
-    vectors: Tensor  # [documents, sum of the encoders' widths]
-    sentences: Ragged  # each document's [sentences, that width]
-
-    @classmethod
-    def read(cls, texts: Sequence[str], vocabulary: Vocabulary, encoded: Encoded) -> "Documents":
-        words = vocabulary.number(texts)
-        return cls(words, vocabulary.spell_out(texts, words), *encoded)
-
-    def __len__(self) -> int:
-        return len(self.words)
-
-    def take(self, rows: np.ndarray) -> "Documents":
-        return Documents(self.words.take(rows), self.terms.take(rows), self.vectors[rows], self.sentences.take(rows))
-
-
-@dataclass(frozen=True)
-class Shape:
-    """With the settings, this fixes the size of every tensor of a view."""
-
-    widths: list[int]  # of the encoders, or of a file of word vectors
-    classes: int
-    terms: int = 0  # keywords, words or n-grams
-    documents: int = 0  # those that vote
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """The training documents, labelled or not. Their vectors are the bank, which tuning updates."""
-
-    documents: Documents
-    labels: np.ndarray  # class numbers, or UNLABELLED
-    vocabulary: Vocabulary
-    shape: Shape
-    encode: Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # words to their vectors and the encoders' widths
-
-    @property
-    def labelled(self) -> np.ndarray:
-        return np.flatnonzero(self.labels != UNLABELLED)
+def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """The cross-entropy of [documents, classes]. In a multi-label corpus each class is a question of its own."""
+    if targets.dim() == 1:
+        return functional.cross_entropy(logits, targets, reduction="sum")
+    return functional.binary_cross_entropy_with_logits(logits, targets.to(logits), reduction="sum")
 
 
 @dataclass(frozen=True)
 class Draw:
     """Marks a batch as training documents."""
 
-    rows: np.ndarray  # the batch's rows in the training set
+    rows: np.ndarray  # the batch's rows in the corpus
     step_rows: np.ndarray  # those of the whole step, over all ranks
     rng: np.random.Generator
+    part: int = 0  # where the batch's neighbours come from
 
 
 class Output(NamedTuple):
@@ -84,7 +36,10 @@ class Output(NamedTuple):
 
 
 class View(nn.Module, ABC):
-    """A saved view is its `shape` and its `state_dict`; it must then answer without the corpus."""
+    """A saved view is its `shape` and its `state_dict`; it must then answer without the corpus.
+
+    All ranks call `prepare`, `solve`, `refresh` and `finish` together.
+    """
 
     has_vector: ClassVar[bool] = True
 
@@ -101,16 +56,19 @@ class View(nn.Module, ABC):
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         """Without a `draw` the documents are new, and each one's output depends on it alone."""
 
+    def attention(self, document: Documents) -> dict[int, float]:
+        """What the view attends to in one new document, if it attends at all. It is the same for every class."""
+        return {}
+
     def refresh(self) -> None:
         """Recomputes what new documents read, after the weights or the bank have changed."""
 
     def finish(self, data: TrainingSet) -> None:
-        """Fits what needs no gradient steps, once the weights and the documents' vectors are final."""
+        """Once all is final and refreshed, fits what needs no gradient steps and lets go of the corpus."""
 
 
 class ConvexView(View):
     """A view that a solver fits exactly, provided that its inputs stand still."""
 
     @abstractmethod
-    def solve(self, documents: Documents, labels: np.ndarray) -> None:
-        """Every class occurs in `labels`."""
+    def solve(self, data: TrainingSet) -> None: ...

@@ -7,47 +7,32 @@ computes them from the whole graph and stores them, and new documents read the s
 A second head is the `Vote` of similar documents, which joins once the GAT is trained.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
 from gfnet.corpus.keywords import Keywords
-from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
+from gfnet.corpus.labels import strata_of
+from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.sampler import Block, document_block, keyword_block
 from gfnet.graphs.similarity import nearest_keywords
 from gfnet.progress import log
-from gfnet.views.base import PLACE_BANDS, Documents, Draw, Output, Shape, TrainingSet, View, place_bands
+from gfnet.views.base import Draw, Output, View
+from gfnet.views.documents import PLACE_BANDS, Documents, Shape, place_bands
 from gfnet.views.layers import Attention, Convolution, Wiring
+from gfnet.views.neighbours import Neighbours, weight_sums
 from gfnet.views.normalise import Normalise
+from gfnet.views.training_set import TrainingSet
 from gfnet.views.vote import Vote
+from gfnet_kernels import graph_attention
 from gfnet_kernels.dropout import Dropout
 
 PLACE_SCALE = 10  # a bias of a few units must be within reach of a few hundred small steps
-
-
-@dataclass(frozen=True)
-class Neighbours:
-    """What the view needs only while it trains."""
-
-    graph: CorpusGraph
-    keyword_features: Tensor
-    bank: Tensor
-    document_degrees: Tensor
-
-    def __deepcopy__(self, memo: dict) -> Self:
-        return self  # a copy of the view must still see the bank's updates
-
-
-def _degrees(weighted: bool, *matrices: csr_array) -> Tensor:
-    """Of each row, with its self-loop."""
-    sums = [matrix.sum(1) if weighted else (matrix > 0).sum(1) for matrix in matrices]
-    return torch.tensor(1 + sum(sums), dtype=torch.float32)
 
 
 class CorpusView(View):
@@ -84,80 +69,102 @@ class CorpusView(View):
 
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        graph = build_corpus_graph(data.documents.words, data.vocabulary, config.graph)
-        features = Normalise.standard(*data.encode([data.vocabulary.words[word] for word in graph.keywords.words]))
+        pages = [data.holding.rows[page] for page in data.holding.all_pages]
+        graph, words = build_corpus_graph(data.blocks, config.graph, pages), data.blocks.vocabulary.words
+        features = Normalise.standard(*data.encode([words[word] for word in graph.keywords.words]))
         if config.graph.keyword_edges == "similarity" and config.graph.neighbours:
             graph = replace(graph, from_keywords=nearest_keywords(features, config.graph.neighbours))
-        counts = len(graph.keywords), graph.from_documents.nnz, graph.from_keywords.nnz
+        counts = len(graph.keywords), graph.frequency.sum(), graph.from_keywords.nnz
         log.info("corpus graph: {:,} keywords, {:,} TF-IDF edges, {:,} keyword edges".format(*counts))
         view = cls(config, replace(data.shape, terms=len(graph.keywords)))
         view.words.copy_(torch.from_numpy(graph.keywords.words))
         view.idf.copy_(torch.from_numpy(graph.keywords.idf))
-        view.normalise.fit(data.documents.vectors)
-        view.degrees.copy_(_degrees(config.corpus.edge_weights, graph.from_documents, graph.from_keywords))
-        degrees = _degrees(config.corpus.edge_weights, graph.from_documents.T).to(features.device)
-        view.neighbours = Neighbours(graph, features, data.documents.vectors, degrees)
+        view.normalise.mean.copy_(data.mean)
+        view.neighbours = Neighbours.of(graph, features, data, config.corpus.edge_weights)
+        view.degrees.copy_(torch.from_numpy(view.neighbours.keyword_degrees()))
         return view
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        settings = self.settings
-        keywords = Keywords(self.words.numpy(force=True), self.idf.numpy(force=True))
-        links = keywords.links(documents.words)
-        block = document_block(links, settings.edge_weights, settings.link_dropout, draw.rng if draw else None)
-        inputs = self.normalise(documents.vectors)
-        if draw is None:
-            first, second = self.first_values[block.keywords], self.second_values[block.keywords]
-        else:
-            sampled = keyword_block(
-                self.neighbours.graph,
-                block.keywords,
-                settings.edge_weights,
-                fanout=settings.fanout,
-                rng=draw.rng,
-                leading=draw.rows,
-                silent=None if settings.batch_sends else draw.step_rows,
-            )
-            first, second = self._keyword_values(sampled, inputs)
-
-        wiring = Wiring.of(block, _degrees(settings.edge_weights, links).to(inputs), self.degrees[block.keywords])
-        if self.placed is not None:
-            bands = place_bands(
-                keywords.first_places(documents.words)[block.edges.entries[len(inputs) :]], inputs.device
-            )
-            earliness = functional.pad(PLACE_SCALE * self.placed(bands)[:, 0], (len(inputs), 0))  # self-loops lead
-            wiring = wiring._replace(bias=wiring.bias + earliness)
-        own = self._second_values(torch.cat([self.first(self.drop(inputs)), first]), wiring)
-        vector = self.second_attention(torch.cat([own, second]), wiring).mean(1)
+        nodes, wiring, _ = self._last_layer(documents, draw)
+        vector = self.second_attention(nodes, wiring).mean(1)
         heads = [self.head(self.drop(vector))]
         if self.vote is not None and draw is None:
             heads.append(self.vote(documents.sentences))
         return Output(torch.stack(heads, dim=1), vector)
 
-    def finish(self, data: TrainingSet) -> None:
-        """Past the limit, voters are taken evenly from the rows sorted by class."""
-        if count := min(self.settings.voters, len(data.labelled)):
-            by_class = data.labelled[np.argsort(data.labels[data.labelled], kind="stable")]
-            rows = by_class[np.arange(count) * len(by_class) // count]
-            self.shape = replace(self.shape, documents=count)
-            self.vote = Vote(self.shape).to(self.words.device)
-            self.vote.fit(data.documents.sentences.take(rows), data.documents.vectors[rows], data.labels[rows])
+    def attention(self, document: Documents) -> dict[int, float]:
+        """The last layer's attention to each keyword, by vocabulary number, averaged over the heads."""
+        nodes, wiring, block = self._last_layer(document, None)
+        inputs = *self.second_attention.send(nodes, wiring.degrees), self.second_attention.ask(nodes[:1])
+        weights = graph_attention(*inputs, wiring.graph, wiring.bias, return_weights=True)[1].mean(1)
+        words = self.words[block.keywords[block.edges.sources[1:] - 1]]  # the document and its self-loop lead
+        return dict(zip(words.tolist(), weights[1:].tolist(), strict=True))
 
     @torch.no_grad()
     def refresh(self) -> None:
-        block = keyword_block(self.neighbours.graph, np.arange(self.shape.terms), self.settings.edge_weights)
-        self.first_values, self.second_values = self._keyword_values(block, self.neighbours.bank[:0])
+        first = self._first_values(torch.arange(self.shape.terms, device=self.words.device))
+        heard = self.neighbours.exact_pass(
+            self.first_attention, first, self.degrees, lambda vectors: self.first(self.normalise(vectors))
+        )
+        self.first_values, self.second_values = first, self._second_values(heard)
 
-    def _second_values(self, first_values: Tensor, wiring: Wiring) -> Tensor:
-        hidden = functional.elu(self.first_attention(first_values, wiring).flatten(1))
-        return self.second(self.drop(hidden))
+    def finish(self, data: TrainingSet) -> None:
+        """Past the limit, voters are taken evenly from the rows sorted by class."""
+        del self.neighbours
+        if count := min(self.settings.voters, len(data.labelled)):
+            by_class = data.labelled[np.argsort(strata_of(data.labels[data.labelled]), kind="stable")]
+            self.shape = replace(self.shape, documents=count)
+            self.vote = Vote(self.shape).to(self.words.device)
+            self.vote.fit(data.documents, by_class[np.arange(count) * len(by_class) // count], data.labels)
 
-    def _keyword_values(self, block: Block, leading: Tensor) -> tuple[Tensor, Tensor]:
-        """What the block's targets send in each layer. Documents after `leading` come from the bank."""
-        keywords = torch.from_numpy(block.keywords).to(leading.device)
-        first = self.first(self.neighbours.keyword_features[keywords])
-        if self.learned is not None:
-            first = first + self.learned(keywords)
-        stored = self.normalise(self.neighbours.bank[block.documents[len(leading) :]])
-        nodes = torch.cat([first, self.first(torch.cat([leading, stored]))])
-        wiring = Wiring.of(block, self.degrees[keywords], self.neighbours.document_degrees[block.documents])
-        return first[: block.targets], self._second_values(nodes, wiring)
+    def _last_layer(self, documents: Documents, draw: Draw | None) -> tuple[Tensor, Wiring, Block]:
+        """What the documents and their keywords send in it, and along which edges."""
+        settings = self.settings
+        keywords = Keywords(self.words.numpy(force=True), self.idf.numpy(force=True))
+        links = keywords.links(documents.words)
+        block = document_block(links, settings.edge_weights, settings.link_dropout, draw.rng if draw else None)
+        inputs = self.normalise(documents.vectors)
+        degrees = torch.from_numpy(1 + weight_sums(links, settings.edge_weights)).to(inputs)
+        if draw is None:
+            first, second = self.first_values[block.keywords], self.second_values[block.keywords]
+        else:
+            first, second = self._sampled_values(block.keywords, inputs, degrees, draw)
+
+        wiring = Wiring.of(block, degrees, self.degrees[block.keywords])
+        if self.placed is not None:
+            places = keywords.first_places(documents.words)[block.edges.entries[len(inputs) :]]
+            earliness = PLACE_SCALE * self.placed(place_bands(places, inputs.device))[:, 0]
+            wiring = wiring._replace(bias=wiring.bias + functional.pad(earliness, (len(inputs), 0)))  # self-loops lead
+        own = self._second_values(self.first_attention(torch.cat([self.first(self.drop(inputs)), first]), wiring))
+        return torch.cat([own, second]), wiring, block
+
+    def _first_values(self, keywords: Tensor) -> Tensor:
+        first = self.first(self.neighbours.keyword_features.index_select(0, keywords))
+        return first if self.learned is None else first + self.learned(keywords)
+
+    def _second_values(self, heard: Tensor) -> Tensor:
+        return self.second(self.drop(functional.elu(heard.flatten(1))))
+
+    def _sampled_values(
+        self, targets: np.ndarray, inputs: Tensor, degrees: Tensor, draw: Draw
+    ) -> tuple[Tensor, Tensor]:
+        """What some keywords send in each layer. The batch's documents send their `inputs`, and others the bank's."""
+        neighbours, settings, pages = self.neighbours, self.settings, self.neighbours.pages[draw.part]
+        page, sending = pages[draw.rng.integers(len(pages))], len(inputs) * settings.batch_sends
+        leading, step = (neighbours.holding.place[rows] - page.places.start for rows in (draw.rows, draw.step_rows))
+        block = keyword_block(
+            neighbours.graph,
+            page.edges,
+            targets,
+            settings.edge_weights,
+            fanout=settings.fanout,
+            rng=draw.rng,
+            leading=leading[:sending],
+            silent=None if settings.batch_sends else step,
+        )
+        keywords, stored = (torch.from_numpy(x).to(inputs.device) for x in (block.keywords, block.documents[sending:]))
+        first = self._first_values(keywords)
+        vectors = torch.cat([inputs[:sending], self.normalise(neighbours.bank[page.places].index_select(0, stored))])
+        wiring = Wiring.of(block, self.degrees[keywords], degrees[:sending], page.degrees[stored])
+        heard = self.first_attention(torch.cat([first, self.first(vectors)]), wiring)
+        return first[: block.targets], self._second_values(heard)

@@ -1,29 +1,48 @@
 """The encoder view: a linear head on the joined vectors."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.views.base import ConvexView, Documents, Draw, Output, Shape, TrainingSet
+from gfnet.ranks import Ranks
+from gfnet.views.base import ConvexView, Draw, Output, summed_loss
+from gfnet.views.documents import Documents, Shape
 from gfnet.views.normalise import Normalise
+from gfnet.views.training_set import TrainingSet
 
 
-def _fit_logistic(head: Any, inputs: Tensor, targets: Tensor, c: float) -> None:
-    """Minimises the summed cross-entropy plus |W|² / 2c."""
-    solver = torch.optim.LBFGS(head.parameters(), max_iter=300, history_size=10, line_search_fn="strong_wolfe")
+def _fit_logistic(head: Any, blocks: Sequence[tuple[Tensor, Tensor]], rows: int, c: float, ranks: Ranks) -> None:
+    """Minimises the summed cross-entropy plus |W|² / 2c.
+
+    The first rank runs the solver, and each rank adds up its own blocks. The sum is in fp64, so that
+    it does not depend on how the blocks are shared out.
+    """
+    point = head.weight.new_zeros(1 + head.out_features * (head.in_features + 1))  # the first says when to stop
+    stop, weight, bias = point.split([1, head.weight.numel(), head.out_features])
+    weight = weight.view_as(head.weight)
 
     def loss() -> Tensor:
-        solver.zero_grad()
-        value = functional.cross_entropy(head(inputs), targets) + head.weight.square().sum() / (2 * c * len(inputs))
-        value.backward()
-        return value.detach()
+        ranks.share_first(point)
+        sums = torch.zeros_like(point, dtype=torch.float64)
+        for inputs, targets in () if stop else blocks:
+            logits = functional.linear(inputs, weight, bias).requires_grad_()
+            [slopes] = torch.autograd.grad(value := summed_loss(logits, targets), logits)
+            sums += torch.cat([value.detach()[None], (slopes.T @ inputs).flatten(), slopes.sum(0)])
+        value, *gradient = (ranks.sum(sums) / rows).float().split([1, weight.numel(), len(bias)])
+        weight.grad, bias.grad = gradient[0].view_as(weight) + weight / (c * rows), gradient[1]
+        return value[0] + weight.square().sum() / (2 * c * rows)
 
-    solver.step(loss)
-    solver.zero_grad()
+    if ranks.rank == 0:
+        torch.optim.LBFGS([weight, bias], max_iter=300, history_size=10, line_search_fn="strong_wolfe").step(loss)
+        stop += 1
+    loss()
+    while not stop:
+        loss()
+    head.load_state_dict({"weight": weight, "bias": bias})
 
 
 class EncoderView(ConvexView):
@@ -43,15 +62,19 @@ class EncoderView(ConvexView):
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
         view = cls(config, data.shape)
-        view.normalise.fit(data.documents.vectors)
+        view.normalise.mean.copy_(data.mean)
         return view
 
-    def solve(self, documents: Documents, labels: np.ndarray) -> None:
-        targets = torch.from_numpy(labels).to(documents.vectors.device)
-        for head, part in zip(
-            self.heads, self.normalise(documents.vectors).split(self.shape.widths, dim=1), strict=True
-        ):
-            _fit_logistic(head, part.contiguous(), targets, self.settings.c)
+    def solve(self, data: TrainingSet) -> None:
+        device, blocks = data.ranks.device, list(data.own_labelled())
+        normalised = (self.normalise(data.documents.vectors[rows].to(device)).cpu() for rows in blocks)
+        parts = data.blocks.store.own([x.numpy() for x in block.split(self.shape.widths, 1)] for block in normalised)
+        targets = [torch.from_numpy(data.labels[rows]).to(device) for rows in blocks]
+        for head, part in zip(self.heads, parts, strict=True):
+            inputs = torch.from_numpy(part).to(device).split(list(map(len, blocks)))
+            _fit_logistic(
+                head, list(zip(inputs, targets, strict=True)), len(data.labelled), self.settings.c, data.ranks
+            )
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         vector = self.normalise(documents.vectors)

@@ -10,7 +10,7 @@ from gfnet.ragged import owners
 from gfnet_kernels import Graph, graph_attention
 
 
-def weighted_mean(values: Tensor, graph: Graph, log_weights: Tensor) -> Tensor:
+def _weighted_mean(values: Tensor, graph: Graph, log_weights: Tensor) -> Tensor:
     """[sources, H, D] to [targets, H, D]. Attention whose scores are all zero weighs by its bias alone."""
     zeros = (values.new_zeros(nodes, values.size(1)) for nodes in (graph.num_sources, graph.num_targets))
     return graph_attention(values, next(zeros), next(zeros), graph, log_weights)
@@ -21,7 +21,7 @@ def aggregator(edge_index: Tensor, weights: Tensor, nodes: int) -> Callable[[Ten
     graph, log_weights = Graph.from_edge_index(edge_index, nodes), weights.log()
     degrees = weights.new_zeros(nodes).index_add_(0, edge_index[1], weights)
     roots = torch.where(degrees > 0, degrees.sqrt(), 1)[:, None]
-    return lambda states: weighted_mean((states / roots)[:, None], graph, log_weights)[:, 0] * roots
+    return lambda states: _weighted_mean((states / roots)[:, None], graph, log_weights)[:, 0] * roots
 
 
 class Readout(nn.Module):
@@ -31,9 +31,12 @@ class Readout(nn.Module):
         super().__init__()
         self.attention, self.embedding = nn.Linear(inputs, 1), nn.Linear(inputs, width)
 
+    def gates(self, states: Tensor) -> Tensor:
+        return self.attention(states).sigmoid()
+
     def forward(self, states: Tensor, counts: np.ndarray) -> Tensor:
         """[nodes, inputs] to [documents, width]. A document without nodes gives zero."""
-        gated = self.attention(states).sigmoid() * self.embedding(states).relu()
+        gated = self.gates(states) * self.embedding(states).relu()
         document = torch.from_numpy(owners(counts)).to(states.device)
         sizes = torch.from_numpy(np.maximum(counts, 1)).to(gated)[:, None]
         means = gated.new_zeros(len(counts), gated.size(1)).index_add_(0, document, gated) / sizes

@@ -1,5 +1,6 @@
 """The layers of the corpus view, on a block of its graph whose targets are the first sources."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.graphs.sampler import Block
-from gfnet.views.gated import weighted_mean
 from gfnet_kernels import Graph, graph_attention
 
 
@@ -24,30 +24,59 @@ class Wiring(NamedTuple):
         return cls(graph, torch.from_numpy(block.edges.bias).to(joined), joined)
 
 
-class Attention(nn.Module):
-    """Projected nodes [sources, H·D] to [targets, H, D]."""
+class Layer(nn.Module, ABC):
+    """Projected nodes [sources, H·D] to [targets, H, D], as a softmax-weighted mean of what the sources send."""
 
     def __init__(self, heads: int, width: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
+
+    @abstractmethod
+    def send(self, nodes: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        """Values [nodes, H, D] and scores [nodes, H]."""
+
+    @abstractmethod
+    def ask(self, nodes: Tensor) -> Tensor:
+        """The scores of targets."""
+
+    def receive(self, means: Tensor, degrees: Tensor) -> Tensor:
+        return means
+
+    def forward(self, nodes: Tensor, wiring: Wiring) -> Tensor:
+        targets = slice(wiring.graph.num_targets)
+        inputs = *self.send(nodes, wiring.degrees), self.ask(nodes[targets]), wiring.graph, wiring.bias
+        return self.receive(graph_attention(*inputs, dropout=self.dropout * self.training), wiring.degrees[targets])
+
+
+class Attention(Layer):
+    def __init__(self, heads: int, width: int, dropout: float) -> None:
+        super().__init__(heads, width, dropout)
         self.source = nn.Parameter(torch.randn(heads, width) * 0.1 / width**0.5)
         self.target = nn.Parameter(torch.randn(heads, width) * 0.1 / width**0.5)
 
-    def forward(self, nodes: Tensor, wiring: Wiring) -> Tensor:
-        values = nodes.unflatten(1, (self.heads, -1))
-        source_scores = (values * self.source).sum(-1)
-        target_scores = (values[: wiring.graph.num_targets] * self.target).sum(-1)
-        return graph_attention(values, source_scores, target_scores, *wiring[:2], dropout=self.dropout * self.training)
+    def send(self, nodes: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        return nodes.unflatten(1, self.source.shape), _scores(nodes, self.source)
+
+    def ask(self, nodes: Tensor) -> Tensor:
+        return _scores(nodes, self.target)
 
 
-class Convolution(nn.Module):
+def _scores(nodes: Tensor, vectors: Tensor) -> Tensor:
+    """Each head's part of a node times that head's vector. One thin product needs no [nodes, H, D] in between."""
+    return nodes @ (torch.eye(len(vectors), device=nodes.device)[:, :, None] * vectors).flatten(1).T
+
+
+class Convolution(Layer):
     """A GCN's D^-1/2 A D^-1/2 in the place of `Attention`. As a weighted mean, it holds on sampled edges too."""
 
     def __init__(self, heads: int, width: int, dropout: float) -> None:
-        super().__init__()
-        self.heads = heads
+        super().__init__(heads, width, 0.0)
 
-    def forward(self, nodes: Tensor, wiring: Wiring) -> Tensor:
-        roots = wiring.degrees.sqrt()[:, None, None]
-        means = weighted_mean(nodes.unflatten(1, (self.heads, -1)) / roots, *wiring[:2])
-        return means * roots[: wiring.graph.num_targets]
+    def send(self, nodes: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        return (nodes / degrees.sqrt()[:, None]).unflatten(1, (self.heads, -1)), self.ask(nodes)
+
+    def ask(self, nodes: Tensor) -> Tensor:
+        return nodes.new_zeros(len(nodes), self.heads)
+
+    def receive(self, means: Tensor, degrees: Tensor) -> Tensor:
+        return means * degrees.sqrt()[:, None, None]

@@ -10,23 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, renumber, tfidf
-from gfnet.corpus.words import UNKNOWN
-from gfnet.ragged import Ragged, places
-from gfnet.views.base import ConvexView, Documents, Draw, Output, Shape, TrainingSet
-
-BASE = 2**21 - 9  # three digits fit in int64; a larger vocabulary only makes a few n-grams share a key
-
-
-def ngram_keys(words: Ragged, longest: int) -> Ragged:
-    """Each document's n-grams of known words. A key's digits are the word numbers plus one."""
-    digits, place = words.values.astype(np.int64) + 1, places(words.lengths)
-    keys = np.zeros((len(digits), longest), np.int64)
-    keys[:, 0] = digits
-    for n in range(1, longest):
-        shorter = np.roll(keys[:, n - 1], 1)
-        keys[:, n] = np.where((place >= n) & (shorter != 0) & (words.values != UNKNOWN), shorter * BASE + digits, 0)
-    return Ragged(keys.ravel(), words.offsets * longest).where(keys.ravel() != 0)
+from gfnet.corpus.labels import class_sizes
+from gfnet.corpus.ngrams import frequent_ngrams, ngram_keys
+from gfnet.corpus.tfidf import count_terms, renumber, tfidf
+from gfnet.ragged import Ragged, offsets_of
+from gfnet.views.base import ConvexView, Draw, Output
+from gfnet.views.documents import Documents, Shape
+from gfnet.views.svm import solve_svms
+from gfnet.views.training_set import TrainingSet
 
 
 class LexicalView(ConvexView):
@@ -46,16 +37,13 @@ class LexicalView(ConvexView):
 
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        ngrams = ngram_keys(data.documents.terms, config.lexical.ngrams)
-        keys, numbers = np.unique(ngrams.values, return_inverse=True)
-        frequency = document_frequency(count_terms(Ragged(numbers, ngrams.offsets), len(keys)))
-        single = keys <= len(data.vocabulary)
-        eligible = single | (frequency >= config.lexical.min_documents)
-        kept = most_frequent(frequency * eligible, config.lexical.max_features)
-        view = cls(config, replace(data.shape, terms=len(kept)))
-        view.keys.copy_(torch.from_numpy(keys[kept]))
-        idf = np.log((1 + len(ngrams)) / (1 + frequency[kept])) + 1
-        view.idf.copy_(torch.from_numpy(idf * np.where(single[kept], 1, config.lexical.ngram_weight)))
+        settings, blocks, words = config.lexical, data.blocks, len(data.blocks.vocabulary)
+        ngrams = (ngram_keys(data.documents.terms.take(rows), settings.ngrams) for rows in blocks.own_rows)
+        keys, frequency = frequent_ngrams(ngrams, words, settings.min_documents, settings.max_features, blocks.store)
+        view = cls(config, replace(data.shape, terms=len(keys)))
+        view.keys.copy_(torch.from_numpy(keys))
+        idf = np.log((1 + len(blocks.rows)) / (1 + frequency)) + 1
+        view.idf.copy_(torch.from_numpy(idf * np.where(keys <= words, 1, settings.ngram_weight)))
         return view
 
     def features(self, words: Ragged) -> csr_array:
@@ -64,19 +52,25 @@ class LexicalView(ConvexView):
         counts.data = 1 + np.log(counts.data)
         return tfidf(counts, self.idf.numpy(force=True))
 
-    def solve(self, documents: Documents, labels: np.ndarray) -> None:
-        from sklearn.svm import LinearSVC
+    def solve(self, data: TrainingSet) -> None:
+        """Each rank works out its documents' features, and then solves for some of the classes."""
+        ranks, labels, classes = data.ranks, data.labels[data.labelled], self.shape.classes
+        blocks = (self.features(data.documents.terms.take(rows)) for rows in data.own_labelled())
+        pieces = ((own.data, own.indices.astype(np.int32), np.diff(own.indptr).astype(np.int32)) for own in blocks)
+        values, terms, lengths = data.blocks.store.join(pieces)
 
-        if not self.shape.terms:
-            return
-        features = self.features(documents.terms)
-        features.indices, features.indptr = features.indices.astype(np.int32), features.indptr.astype(np.int32)
-        rarity = len(labels) / self.shape.classes / np.bincount(labels)
-        class_weight = dict(enumerate(rarity**self.settings.balance))
-        svm = LinearSVC(C=self.settings.c, class_weight=class_weight, random_state=0).fit(features, labels)
-        spread = np.array([-0.5, 0.5]) if self.shape.classes == 2 else 1  # two classes get only one score
-        self.weight.copy_(torch.from_numpy(svm.coef_.T * spread))
-        self.bias.copy_(torch.from_numpy(svm.intercept_ * spread))
+        sizes, paired = np.maximum(1, class_sizes(labels, classes)), classes == 2 and labels.ndim == 1
+        weights = (sizes.mean() / sizes) ** self.settings.balance
+        costs = self.settings.c * np.stack([np.full(classes, weights[0] if paired else 1), weights], axis=1)
+        own = np.arange(paired, classes)[ranks.rank :: ranks.size]  # of two classes, one is the other's mirror
+        members = Ragged.of([np.flatnonzero(labels == k if labels.ndim == 1 else labels[:, k]).tolist() for k in own])
+        solved = np.zeros((classes, self.shape.terms + 1), np.float32)
+        solved[own] = solve_svms(values, Ragged(terms, offsets_of(lengths)), self.shape.terms, members, costs[own])
+        solved = ranks.total(solved)
+        if paired:
+            solved = np.outer([-0.5, 0.5], solved[1])
+        self.weight.copy_(torch.from_numpy(solved[:, :-1].T))
+        self.bias.copy_(torch.from_numpy(solved[:, -1]))
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         features = self.features(documents.terms)

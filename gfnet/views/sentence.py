@@ -10,9 +10,11 @@ from torch.nn.utils.rnn import PackedSequence
 from gfnet.config import Config
 from gfnet.graphs.sentences import sentence_graphs
 from gfnet.ragged import places
-from gfnet.views.base import Documents, Draw, Output, Shape, TrainingSet, View
+from gfnet.views.base import Draw, Output, View
+from gfnet.views.documents import Documents, Shape
 from gfnet.views.gated import Readout, aggregator
 from gfnet.views.normalise import Normalise
+from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRU, SwiGLUGRUCell
 from gfnet_kernels.dropout import Dropout
 
@@ -44,17 +46,22 @@ class SentenceView(View):
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
         view = cls(config, data.shape)
-        view.normalise.fit(data.documents.vectors)
+        view.normalise.mean.copy_(data.mean)
         return view
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
+        vector = self.readout(self._states(documents), documents.sentences.lengths)
+        return Output(self.head(self.drop(vector))[:, None], vector)
+
+    def attention(self, document: Documents) -> dict[int, float]:
+        """The readout's gate on each sentence, by its place."""
+        return dict(enumerate(self.readout.gates(self._states(document))[:, 0].tolist()))
+
+    def _states(self, documents: Documents) -> Tensor:
         counts = documents.sentences.lengths
         vectors = self.normalise(torch.from_numpy(documents.sentences.values).to(documents.vectors.device))
         own = self.project(self.drop(vectors))
         heard = aggregator(*sentence_graphs(vectors, counts, self.settings.position_weights), len(own))(own)
         if isinstance(self.gru, SwiGLUGRU):
-            states = _along_documents(self.gru, torch.cat([heard, own], dim=1), counts)
-        else:
-            states = self.gru(heard, own)
-        vector = self.readout(states, counts)
-        return Output(self.head(self.drop(vector))[:, None], vector)
+            return _along_documents(self.gru, torch.cat([heard, own], dim=1), counts)
+        return self.gru(heard, own)

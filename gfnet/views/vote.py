@@ -8,7 +8,8 @@ from torch.nn import functional
 from gfnet.encoders.encoder import sum_runs
 from gfnet.graphs.sentences import gated_position
 from gfnet.ragged import Ragged, places
-from gfnet.views.base import Shape
+from gfnet.views.base import summed_loss
+from gfnet.views.documents import Documents, Shape
 from gfnet.views.normalise import Normalise
 
 FLOOR = 0.02  # of the vote goes to all classes alike, so that none is ruled out
@@ -30,21 +31,22 @@ class Vote(nn.Module):
         self.widths, self.classes = shape.widths, shape.classes
         self.normalise = Normalise(shape.widths)
         self.register_buffer("keys", torch.zeros(shape.documents, sum(shape.widths)))
-        self.register_buffer("labels", torch.zeros(shape.documents, dtype=torch.int64))
+        marks = torch.zeros(shape.documents, shape.classes * shape.multilabel, dtype=torch.int8)
+        self.register_buffer("labels", marks if shape.multilabel else torch.zeros(shape.documents, dtype=torch.int64))
         self.register_buffer("sharpness", torch.full([len(shape.widths)], USUAL_SHARPNESS / len(shape.widths)))
 
     def forward(self, sentences: Ragged) -> Tensor:
-        """[documents, classes]: the log of each class's share of the vote."""
+        """[documents, classes]: the log of each class's share of the vote, or with several labels its log-odds."""
         scales = self.sharpness.repeat_interleave(torch.tensor(self.widths, device=self.keys.device))
-        return self._shares((self._summaries(sentences) * scales) @ self.keys.T).log()
+        return self._logits((self._summaries(sentences) * scales) @ self.keys.T)
 
-    def fit(self, sentences: Ragged, vectors: Tensor, labels: np.ndarray) -> None:
+    def fit(self, documents: Documents, rows: np.ndarray, labels: np.ndarray) -> None:
         """Stores the senders, and finds the sharpness under which each one's label is likeliest given the others'."""
-        self.normalise.fit(vectors)
-        blocks = np.array_split(np.arange(len(labels)), -(-len(labels) // DOCUMENTS_AT_ONCE))
-        self.keys = torch.cat([self._summaries(sentences.take(block)) for block in blocks])
-        self.labels = torch.from_numpy(labels).to(self.keys.device)
-        asked = slice(None, None, -(-(len(labels) ** 2) // PAIRS_TO_FIT))
+        self.normalise.fit(documents.vectors[rows])
+        blocks = np.array_split(rows, -(-len(rows) // DOCUMENTS_AT_ONCE))
+        self.keys = torch.cat([self._summaries(documents.sentences.take(block)) for block in blocks])
+        self.labels = torch.from_numpy(labels[rows]).to(self.keys.device)
+        asked = slice(None, None, -(-(len(rows) ** 2) // PAIRS_TO_FIT))
         cosines = torch.stack([part[asked] @ part.T for part in self.keys.split(self.widths, dim=1)])
         barred = -1e4 * (cosines.mean(0) > COPY)
         change = torch.zeros_like(self.sharpness, requires_grad=True)
@@ -52,8 +54,8 @@ class Vote(nn.Module):
 
         def loss() -> Tensor:
             solver.zero_grad()
-            shares = self._shares(torch.tensordot(self.sharpness * change.exp(), cosines, 1) + barred)
-            value = functional.nll_loss(shares.log(), self.labels[asked]) + change.square().sum() / len(shares)
+            logits = self._logits(torch.tensordot(self.sharpness * change.exp(), cosines, 1) + barred)
+            value = (summed_loss(logits, self.labels[asked]) + change.square().sum()) / len(logits)
             value.backward()
             return value.detach()
 
@@ -67,6 +69,8 @@ class Vote(nn.Module):
         parts = sum_runs(vectors * gates[:, None], sentences.lengths).split(self.widths, dim=1)
         return torch.cat([functional.normalize(part) for part in parts], dim=1)
 
-    def _shares(self, scores: Tensor) -> Tensor:
+    def _logits(self, scores: Tensor) -> Tensor:
+        if self.labels.dim() > 1:
+            return ((1 - FLOOR) * scores.softmax(1) @ self.labels.to(scores) + FLOOR / (1 + self.classes)).logit()
         votes = scores.new_zeros(len(scores), self.classes).index_add(1, self.labels, scores.softmax(1))
-        return (1 - FLOOR) * votes + FLOOR / self.classes
+        return ((1 - FLOOR) * votes + FLOOR / self.classes).log()

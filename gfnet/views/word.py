@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
-from gfnet.corpus.tfidf import count_terms, document_frequency, most_frequent, renumber
+from gfnet.corpus.tfidf import most_frequent, renumber
 from gfnet.corpus.word_vectors import read_word_vectors
 from gfnet.graphs.words import word_graphs
-from gfnet.views.base import PLACE_BANDS, Documents, Draw, Output, Shape, TrainingSet, View, place_bands
+from gfnet.ragged import Ragged
+from gfnet.views.base import Draw, Output, View
+from gfnet.views.documents import PLACE_BANDS, Documents, Shape, place_bands
 from gfnet.views.gated import Readout, aggregator
 from gfnet.views.normalise import Normalise
+from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRUCell
 from gfnet_kernels.dropout import Dropout
 
@@ -45,8 +48,7 @@ class WordView(View):
 
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        settings, vocabulary = config.word, data.vocabulary
-        frequency = document_frequency(count_terms(data.documents.words, len(vocabulary)))
+        settings, vocabulary, frequency = config.word, data.blocks.vocabulary, data.blocks.frequency
         kept = most_frequent(
             frequency * (frequency >= settings.min_documents) * vocabulary.is_content, settings.max_words
         )
@@ -62,6 +64,19 @@ class WordView(View):
         return view
 
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
+        states, nodes = self._states(documents, draw)
+        vector = self.readout(states, nodes.lengths)
+        return Output(self.head(self.drop(vector))[:, None], vector)
+
+    def attention(self, document: Documents) -> dict[int, float]:
+        """The readout's gate on each word, by vocabulary number."""
+        states, nodes = self._states(document, None)
+        return dict(zip(self.words[nodes.values].tolist(), self.readout.gates(states)[:, 0].tolist(), strict=True))
+
+    def finish(self, data: TrainingSet) -> None:
+        del self.features
+
+    def _states(self, documents: Documents, draw: Draw | None) -> tuple[Tensor, Ragged]:
         device = self.words.device
         graphs = word_graphs(renumber(documents.words, self.words.numpy(force=True)), self.settings)
         words = torch.from_numpy(graphs.nodes.values).to(device, torch.int64)
@@ -77,8 +92,7 @@ class WordView(View):
         aggregate = aggregator(*edges, len(words))
         for _ in range(self.settings.steps):
             states = self.cell(aggregate(states), states)
-        vector = self.readout(states, graphs.nodes.lengths)
-        return Output(self.head(self.drop(vector))[:, None], vector)
+        return states, graphs.nodes
 
     @torch.no_grad()
     def refresh(self) -> None:

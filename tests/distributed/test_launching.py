@@ -1,4 +1,4 @@
-"""The scripts in `launch/`, and ranks that are killed. A rank that is to die runs this file."""
+"""The scripts in `launch/`, and faults on one rank. A launch that is to meet one runs this file."""
 
 import json
 import os
@@ -16,9 +16,31 @@ from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model
 from gfnet.training import checkpoints
 from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.learner import Learner
 from gfnet.training.zero import adopt_users_json, deepspeed_json
 
 LAUNCH = Path(__file__).parents[2] / "launch"
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fill_the_disk(*_):
+    raise OSError(28, "No space left on device")
+
+
+def spoil_the_loss(result):
+    return result[0] * float("nan"), result[1]
+
+
+# At its fifth call, this function on this rank meets this fault.
+FAULTS = {
+    "mid-step": (DeepSpeedEngine, "backward", "1", die, "another rank has ended; --resume"),
+    "mid-checkpoint": (checkpoints, "save_file", "1", die, "another rank has ended; --resume"),
+    "full-disk": (checkpoints, "save_file", "1", fill_the_disk, "cannot write a checkpoint"),
+    "nan": (Learner, "forward", "1", spoil_the_loss, "the loss became nan at step 5"),
+}
 
 
 @pytest.fixture
@@ -64,11 +86,11 @@ def test_two_nodes_by_torchrun_under_a_mock_slurm(run_together, flags, assert_tr
     assert_trained(run_together(([LAUNCH / "slurm.sh", *flags], job)))
 
 
-@pytest.mark.parametrize("moment", ["mid-step", "mid-checkpoint"])
-def test_a_killed_rank_ends_the_run_and_leaves_the_last_checkpoint(launch, gfnet, flags, tmp_path, moment):
+@pytest.mark.parametrize("moment", FAULTS)
+def test_a_fault_on_one_rank_ends_the_run_and_leaves_the_last_checkpoint(launch, gfnet, flags, tmp_path, moment):
     errors = launch(2, __file__, moment, tmp_path / "died", "train", *flags, "checkpoint_minutes=0", fails=True)
     assert time.time() - (tmp_path / "died").stat().st_mtime < 60
-    assert "gfnet: another rank has ended; --resume" in errors
+    assert f"gfnet: {FAULTS[moment][-1]}" in errors
     assert "Traceback" not in errors
     folder = tmp_path / "out/checkpoints"
     assert json.loads((folder / (folder / "latest").read_text() / "run.json").read_text())["position"]["step"] == 4
@@ -102,19 +124,19 @@ def test_a_json_written_for_transformers_is_filled_in(tmp_path):
     assert not {"fp16", "optimizer"} & settings.keys()
 
 
-def die_at_fifth_call(owner, name, rank, witness):
+def fail_at_fifth_call(witness, owner, name, rank, fault, _):
     calls, original = count(1), getattr(owner, name)
 
     def call(*arguments):
-        original(*arguments)
+        result = original(*arguments)
         if next(calls) == 5 and os.environ["RANK"] == rank:
             witness.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            return fault(result)
+        return result
 
     setattr(owner, name, call)
 
 
 if __name__ == "__main__":
-    victim = (DeepSpeedEngine, "backward", "1") if sys.argv[1] == "mid-step" else (checkpoints, "save_file", "0")
-    die_at_fifth_call(*victim, Path(sys.argv[2]))
+    fail_at_fifth_call(Path(sys.argv[2]), *FAULTS[sys.argv[1]])
     sys.exit(main(sys.argv[3:]))

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -18,9 +19,10 @@ from gfnet.config import make_config
 from gfnet.corpus.read import read_corpus
 from gfnet.corpus.split import make_split
 from gfnet.errors import Stopped
+from gfnet.graphs.partition import partition
 from gfnet.model.folder import save_model
+from gfnet.ranks import ALONE
 from gfnet.training.engine import DeepSpeedEngine, join_ranks
-from gfnet.training.ranks import Ranks
 from gfnet.training.stages import fit
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
@@ -35,26 +37,33 @@ NO_CHANCE = {
     "tuning": {**SCHEDULE, "encoder_learning_rate": 1e-3},
 }
 MODELS = {
-    "full": {"preset": "full"},
-    "fast": {"preset": "fast"},
-    # A document sends with gradient only within its own micro-batch, which would depend on the ranks.
-    "deep-fusion": {"preset": "deep-fusion", "corpus": {"batch_sends": False}, "tuning": {"batch_size": 32}},
-    "cographnet": {"preset": "cographnet", "refit": False, "fusion": {**SCHEDULE, "train": "word"}},
+    "full": {"preset": "full", "parts": 2},
+    "five parts": {"preset": "full", "parts": 5, "views": "encoder,corpus", "corpus": {"page": 99}},
+    "fast": {"preset": "fast", "parts": 2},
+    # A document sends with gradient only within its micro-batch, which here is its part's share of the step.
+    "deep-fusion": {"preset": "deep-fusion", "parts": 2, "tuning": {"batch_size": 32}},
+    "cographnet": {"preset": "cographnet", "parts": 1, "refit": False, "fusion": {**SCHEDULE, "train": "word"}},
+    "lopsided": {"preset": "full", "parts": 3, "views": "encoder,corpus", "seed": 1},
 }
 # Steps of five or six documents in micro-batches of one or two: ranks get uneven and empty ones.
 UNEVEN = {"tuning": {"batch_tokens": 16}}
 CASES = {
     2: {
         "zero-1": ("full", {**UNEVEN, "zero": 1}),
-        "zero-2": ("full", {**UNEVEN, "zero": 2}),
+        "zero-2": ("full", {**UNEVEN, "zero": 2, "parts": None}),
         "zero-3": ("full", {**UNEVEN, "deepspeed": "sharded.json"}),
         "offload-2": ("deep-fusion", {"deepspeed": "offload-2.json"}),
         "offload-3": ("deep-fusion", {"deepspeed": "offload-3.json", "tuning": {"recompute": True}}),
         "fast": ("fast", {}),
         "cographnet": ("cographnet", {"deepspeed": "sharded.json"}),
     },
-    3: {f"zero-{stage}": ("full", {"zero": stage}) for stage in (1, 2)}
-    | {"zero-3": ("full", {"deepspeed": "sharded.json"})},
+    3: {
+        "zero-1": ("full", {"zero": 1}),
+        "zero-2": ("five parts", {"zero": 2}),
+        "zero-3": ("five parts", {"deepspeed": "sharded.json"}),
+        "lopsided-2": ("lopsided", {"zero": 2}),
+        "lopsided-3": ("lopsided", {"deepspeed": "sharded.json"}),
+    },
 }
 # Under DeepSpeed's defaults, a tiny model is never really sharded.
 NO_PREFETCH = dict.fromkeys(
@@ -70,13 +79,28 @@ USERS_JSON = {
 }
 STAGES = {1: {"zero": 1}, 2: {"zero": 2}, 3: {"deepspeed": "sharded.json"}}
 WITH_CHANCE = {"views": "encoder,corpus", "corpus": {"fanout": 3, "dropout": 0.3}, "tuning": {"epochs": 2}}
-ALONE = Ranks(torch.device("cpu"))
+
+
+def lopsided(blocks, strata, parts, seed):
+    """The last part gets the unlabelled texts, which have no edges, and the first gets only the longest text."""
+    sizes = blocks.words.lengths[blocks.rows]
+    return np.where(strata < 0, 2, sizes < sizes.max())
 
 
 def train(folder, name, ranks, *layers):
-    """`folder` holds the inputs, and gets the model and its checkpoints under `name`."""
+    """`folder` holds the inputs, and gets the model and its checkpoints under `name`. All work comes in many blocks."""
     config = make_config(NO_CHANCE, {"encoders": (folder / "encoders").read_text()}, *layers)
-    model = fit(config, make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0), ranks, folder / name, True).model
+
+    def read():
+        assert ranks.rank == 0
+        return make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0)
+
+    with (
+        mock.patch("gfnet.store.BLOCK_WORDS", (1500, 1500)),
+        mock.patch("gfnet.training.rows.BLOCK_BYTES", 4000),
+        mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
+    ):
+        model = fit(config, read, ranks, folder / name, True).model
     if ranks.rank == 0:
         save_model(model, folder / name)
 
@@ -93,7 +117,9 @@ def assert_same(folder, expected, **tolerance):
 @pytest.fixture(scope="module")
 def folder(write_csv, make_rows, encoders, launch):
     """One text has 30 sentences, and one has no word and so no edge."""
-    folder = write_csv([*make_rows(45), ("Goal match! " * 30, "sport"), ("", "food"), ("soup comet", "")]).parent
+    folder = write_csv(
+        [*make_rows(45), ("Goal match! " * 30, "sport"), ("", "food"), ("the of", ""), ("zzz", "")]
+    ).parent
     (folder / "encoders").write_text(encoders)
     for name, settings in USERS_JSON.items():
         (folder / name).write_text(json.dumps(settings))
@@ -115,13 +141,27 @@ def test_at_stage_3_a_rank_holds_its_share_of_both_encoders(folder, ranks):
         assert json.loads((folder / f"share-{rank}-of-{ranks}").read_text()) == pytest.approx([1 / ranks] * 2, rel=0.1)
 
 
+def test_a_rank_holds_the_bank_and_the_edges_of_its_own_parts_alone(folder):
+    held = [json.loads((folder / f"rows-{rank}-of-2").read_text()) for rank in range(2)]
+    assert sorted(held[0]["rows"] + held[1]["rows"]) == list(range(43))
+    assert [own["bank"] for own in held] == [own["senders"] for own in held] == [len(own["rows"]) for own in held]
+    assert not list(folder.glob("*/.gfnet-scratch"))
+
+
+def test_each_held_out_row_is_scored_once(folder):
+    def scores(name):
+        return json.loads((folder / name / "gfnet.json").read_text())["curves"]["fold-1-tuning"][0]
+
+    assert scores("3-zero-2") == pytest.approx(scores("five parts"), abs=1e-5)
+
+
 @pytest.mark.parametrize("stage", STAGES)
 def test_resuming_on_the_same_ranks_gives_the_same_bits(folder, stage):
     assert_same(folder / f"resumed-{stage}", folder / f"unbroken-{stage}", atol=0, rtol=0)
 
 
 def test_two_ranks_at_stage_3_resume_on_three_at_stage_1_and_on_one(folder):
-    train(folder, "to-1", ALONE, MODELS["full"])
+    train(folder, "to-1", ALONE, MODELS["full"], {"parts": None})
     for name in ("to-1", "to-3"):
         assert_same(folder / name, folder / "full")
         assert json.loads((folder / name / "logs/metrics.jsonl").read_text().splitlines()[4])["step"] == 5
@@ -154,6 +194,10 @@ def note_shares(folder, ranks, engine):
                 map(torch.numel, plain.parameters())
             )
             shares.append(held / sum(p.ds_numel for p in sharded.parameters()))
+        own = engine.plain.views["corpus"].neighbours
+        senders = sum(page.shape[1] for page in own.graph.from_documents)
+        held = {"rows": own.holding.rows.tolist(), "bank": len(own.bank), "senders": senders}
+        (folder / f"rows-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(held))
         (folder / f"share-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(shares))
 
 
@@ -162,7 +206,7 @@ def run_cases(folder, ranks):
         with after_each_step(lambda engine, _, case=case: case == "zero-3" and note_shares(folder, ranks, engine)):
             train(folder, f"{ranks.size}-{case}", ranks, MODELS[model], settings)
     if ranks.size == 3:
-        train(folder, "to-3", ranks, MODELS["full"], STAGES[1])
+        train(folder, "to-3", ranks, MODELS["full"], STAGES[1], {"parts": None})
         return
     for stage, settings in STAGES.items():
         train(folder, f"unbroken-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from gfnet_kernels import Graph, choose_implementation, graph_attention
 from gfnet_kernels.dispatch import HAS_TRITON
+from gfnet_kernels.gat.op import attention_parts
 from gfnet_kernels.gat.problem import DRAW_BITS, draw
 from gfnet_kernels.parity import TOLERANCE, error
 from gfnet_kernels.plan import CHUNK_EDGES, WHOLE
@@ -210,3 +211,11 @@ def test_each_device_gets_its_tuned_kernel():
     assert choose_implementation(torch.device("cpu")).name == "numba"
     assert choose_implementation(torch.device("cuda")).name == ("triton" if HAS_TRITON else "reference")
     assert choose_implementation(torch.device("cpu"), torch.float64).name == "reference"
+
+
+def test_the_parts_of_a_softmax(tuned):
+    edges, sizes = GRAPHS["hubs"]
+    *nodes, bias, _ = (x.to(tuned.device) for x in make_inputs(edges, sizes, 3, 5))
+    graph = Graph.from_edge_index(edges.to(tuned.device), sizes)
+    parts = (attention_parts(*nodes, graph, bias, implementation=name) for name in (tuned.implementation, "reference"))
+    assert max(map(error, *parts)) <= TOLERANCE[torch.float32]

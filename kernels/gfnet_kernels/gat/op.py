@@ -14,6 +14,7 @@ from gfnet_kernels.graph import Graph
 from gfnet_kernels.plan import Rows
 from gfnet_kernels.tracing import opaque
 
+SLOPE = 0.2
 Inputs = list[Tensor | None]  # the tensors of a Problem
 
 
@@ -95,7 +96,7 @@ def graph_attention(
     graph: Graph,
     bias: Tensor | None = None,
     *,
-    negative_slope: float = 0.2,
+    negative_slope: float = SLOPE,
     dropout: float = 0.0,
     return_weights: bool = False,
     implementation: Implementation | None = None,
@@ -125,3 +126,26 @@ def graph_attention(
     problem = Problem(values, source_scores, target_scores, bias, seed, float(negative_slope), float(dropout))
     output = reference.attend(problem, graph) if name == "reference" else _fused(name, problem, graph)
     return (output, reference.attention_weights(problem, graph)) if return_weights else output
+
+
+@torch.no_grad()
+def attention_parts(
+    values: Tensor,
+    source_scores: Tensor,
+    target_scores: Tensor,
+    graph: Graph,
+    bias: Tensor | None = None,
+    *,
+    implementation: Implementation | None = None,
+) -> Softmax:
+    """`graph_attention` with each softmax's peak and total, by which those of several sets of edges can be merged.
+
+    Peak and total mean nothing for a target without edges.
+    """
+    _check(values, source_scores, target_scores, bias, graph)
+    name = resolve(implementation, graph.device, values.dtype)
+    inputs: Inputs = [x if x is None else x.contiguous() for x in (values, source_scores, target_scores, bias, None)]
+    if name != "reference":
+        return Softmax(*_attend(name, inputs, SLOPE, 0.0, list(graph.by_target(name == "triton")))[:3])
+    problem = Problem._make([*inputs, SLOPE, 0.0])
+    return Softmax(reference.attend(problem, graph), *reference.exponentials(problem, graph)[1:])

@@ -8,8 +8,8 @@ from gfnet_kernels.gat.problem import Problem, draw
 from gfnet_kernels.graph import Graph
 
 
-def attention_weights(problem: Problem, graph: Graph) -> Tensor:
-    """[E, H] in fp32 at least: the softmax of the scores over each target's incoming edges, after dropout."""
+def exponentials(problem: Problem, graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
+    """In fp32 at least: exp(score − peak) of each edge, and each target's peak and total."""
     sources, targets = graph.sources.long(), graph.targets.long()
     exact = torch.promote_types(problem.values.dtype, torch.float32)
     raw = problem.source_scores.to(exact)[sources] + problem.target_scores.to(exact)[targets]
@@ -19,7 +19,13 @@ def attention_weights(problem: Problem, graph: Graph) -> Tensor:
     zeros = scores.new_zeros(problem.target_scores.shape)
     peak = zeros.scatter_reduce(0, targets[:, None].expand_as(scores), scores.detach(), "amax", include_self=False)
     powers = (scores - peak[targets]).exp()
-    weights = powers / zeros.index_add(0, targets, powers)[targets]
+    return powers, peak, zeros.index_add(0, targets, powers)
+
+
+def attention_weights(problem: Problem, graph: Graph) -> Tensor:
+    """[E, H]: the softmax of the scores over each target's incoming edges, after dropout."""
+    powers, _, total = exponentials(problem, graph)
+    weights = powers / total[graph.targets.long()]
     if problem.seed is None:
         return weights
     edges, heads = (torch.arange(size, device=graph.device) for size in weights.shape)

@@ -1,0 +1,82 @@
+"""The processes of a run. A single process is a run of one rank."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from gfnet.errors import GfnetError
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Every rank must call the methods that communicate, and in the same order."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    distributed: bool = False
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Adds the tensor up over the ranks, in place."""
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def maximum(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return tensor
+
+    def total(self, array: np.ndarray) -> np.ndarray:
+        return self.sum(torch.tensor(array, device=self.device)).numpy(force=True) if self.size > 1 else array
+
+    def share_first(self, tensor: Tensor) -> None:
+        """Overwrites the tensor with the first rank's."""
+        if self.size > 1:
+            distributed.broadcast(tensor, 0)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's small value."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Each rank does its own work, and if one meets a fault that the user can mend, all raise it."""
+        if self.size == 1:
+            return work()
+        fault = None
+        try:
+            result = work()
+        except (GfnetError, OSError) as error:
+            fault = str(error)
+        if fault := next(filter(None, self.gather(fault)), None):
+            raise GfnetError(fault)
+        return result
+
+    def first(self, work: Callable[[], Result]) -> Result:
+        """The first rank does the work, and all get its result."""
+        results: list[Any] = [self.together(lambda: work() if self.rank == 0 else None)]
+        if self.size > 1:
+            distributed.broadcast_object_list(results)
+        return results[0]
+
+    def random_state(self) -> dict[str, Tensor]:
+        on_gpu = {"cuda": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {}
+        return {"cpu": torch.get_rng_state(), **on_gpu}
+
+    def set_random_state(self, state: Mapping[str, Tensor]) -> None:
+        if "cpu" in state:
+            torch.set_rng_state(state["cpu"].clone())
+        if "cuda" in state and self.device.type == "cuda":
+            torch.cuda.set_rng_state(state["cuda"].clone(), self.device)
+
+
+ALONE = Ranks(torch.device("cpu"))

@@ -1,0 +1,128 @@
+"""Arrays as large as the corpus: written a block at a time, then mapped into memory, which the system can take back."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from gfnet.errors import GfnetError
+from gfnet.ragged import Ragged, cut, offsets_of
+from gfnet.ranks import ALONE, Ranks
+
+SCRATCH = ".gfnet-scratch"
+BLOCK_WORDS = 2**18, 2**20  # the least and the most, with each document counted as longer by this:
+DOCUMENT_WORDS = 128
+
+Pieces = Iterable[Sequence[np.ndarray]]  # each has a block of every column
+
+
+class _Column(NamedTuple):
+    file: IO[bytes]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    def mapped(self) -> np.ndarray:
+        if not np.prod(self.shape):
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(np.memmap(self.file, self.dtype, "r+", shape=self.shape))
+
+
+class Store:
+    def __init__(self, ranks: Ranks = ALONE, folder: Path | None = None) -> None:
+        """With several ranks, the folder is one that they share."""
+        self.ranks, self.folder, self._files = ranks, folder, 0
+
+    def blocks(self, rows: np.ndarray, documents: Ragged) -> list[np.ndarray]:
+        """This rank's share of the rows, in at least one block. The blocks are the same for any number of ranks."""
+        costs = documents.offsets[rows + 1] - documents.offsets[rows] + DOCUMENT_WORDS
+        blocks = cut(rows, costs, int(np.clip(costs.sum() // 256, *BLOCK_WORDS)))
+        first, last = (-(-len(blocks) * rank // self.ranks.size) for rank in (self.ranks.rank, self.ranks.rank + 1))
+        return blocks[first:last] or [rows[:0]]
+
+    def own(self, pieces: Pieces) -> list[np.ndarray]:
+        """The columns, whole, for this rank alone. There is at least one piece. The files have no names."""
+        with self._spooled(pieces) as columns:
+            return [column.mapped() for column in columns]
+
+    def join(self, pieces: Pieces) -> list[np.ndarray]:
+        """The columns of all ranks, one after the other, for all to read. A rank reads only the pages that it needs."""
+        if self.ranks.size == 1:
+            return self.own(pieces)
+        with self._spooled(pieces) as columns:
+            counts = np.array(self.ranks.gather([column.shape[0] for column in columns]))
+            return [self._joined(column, offsets_of(own)) for column, own in zip(columns, counts.T, strict=True)]
+
+    def join_rows(self, blocks: Iterable[Ragged]) -> Ragged:
+        return self.ragged(*self.join((block.values, block.lengths) for block in blocks))
+
+    def ragged(self, values: np.ndarray, lengths: np.ndarray) -> Ragged:
+        return Ragged(values, *self.own([[offsets_of(lengths)]]))
+
+    @contextmanager
+    def _spooled(self, pieces: Pieces) -> Iterator[list[_Column]]:
+        columns: list[_Column] = []
+        with self._writing(), ExitStack() as files:
+            for piece in pieces:
+                for array in piece[len(columns) :]:
+                    new = files.enter_context(tempfile.TemporaryFile(dir=self.folder))
+                    columns.append(_Column(new, array.dtype, (0, *array.shape[1:])))
+                for number, ((file, dtype, shape), array) in enumerate(zip(columns, piece, strict=True)):
+                    file.write(np.ascontiguousarray(array, dtype).ravel().view(np.uint8).data)
+                    file.flush()
+                    columns[number] = _Column(file, dtype, (shape[0] + len(array), *shape[1:]))
+            yield columns
+
+    def _joined(self, column: _Column, offsets: np.ndarray) -> np.ndarray:
+        """A network file system keeps plain writes to one file apart, but not those through a mapping."""
+        assert self.folder is not None
+        self._files += 1
+        path, row_bytes = self.folder / str(self._files), column.dtype.itemsize * int(np.prod(column.shape[1:]))
+        if len(set(self.ranks.gather(column.dtype))) > 1:
+            raise TypeError("the ranks' columns differ in type")
+
+        def write() -> None:
+            with self._writing(), os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT), "wb") as shared:
+                shared.seek(int(offsets[self.ranks.rank]) * row_bytes)
+                column.file.seek(0)
+                shutil.copyfileobj(column.file, shared)
+
+        self.ranks.together(write)
+        with path.open("rb+") as file:
+            return _Column(file, column.dtype, (int(offsets[-1]), *column.shape[1:])).mapped()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise GfnetError(f"cannot keep scratch files in {self.folder or tempfile.gettempdir()}: {error}") from error
+
+
+@contextmanager
+def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
+    """Keeps its files on the disk of `out`. One process leaves none, even if it is killed."""
+    if ranks.size == 1:
+        yield Store(ranks, out and next(path for path in (out, *out.absolute().parents) if path.exists()))
+        return
+
+    def make() -> Path:
+        if out is None:
+            return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=Path.cwd()))
+        shutil.rmtree(out / SCRATCH, ignore_errors=True)
+        (out / SCRATCH).mkdir(0o700, parents=True)
+        return out / SCRATCH
+
+    folder = ranks.first(make)
+    try:
+        if not all(ranks.gather(folder.is_dir())):
+            raise GfnetError(f"{folder.parent} must be on a file system that all ranks share")
+        yield Store(ranks, folder)
+        ranks.gather(None)  # none still reads
+    finally:
+        if ranks.rank == 0:
+            shutil.rmtree(folder, ignore_errors=True)

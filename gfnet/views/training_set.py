@@ -1,0 +1,60 @@
+"""What a view trains on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gfnet.config import Config
+from gfnet.corpus.blocks import Blocks
+from gfnet.corpus.labels import is_labelled, strata_of
+from gfnet.graphs.partition import Holding, partition
+from gfnet.ranks import Ranks
+from gfnet.views.documents import Documents, Shape
+
+WordEncoder = Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # gives vectors and the encoders' widths
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Some rows of a corpus, labelled or not. Rows keep the corpus's numbers, so no fold copies a document."""
+
+    documents: Documents  # the whole corpus, on the CPU
+    labels: np.ndarray  # its targets
+    blocks: Blocks  # the rows that train
+    holding: Holding
+    bank: Tensor  # the vectors of `holding.rows`, which tuning updates
+    shape: Shape
+    encode: WordEncoder
+
+    @classmethod
+    def of(
+        cls, config: Config, documents: Documents, labels: np.ndarray, blocks: Blocks, shape: Shape, encode: WordEncoder
+    ) -> Self:
+        store, parts = blocks.store, config.parts or 1
+        assigned = partition(blocks, strata_of(labels[blocks.rows]), parts, config.seed)
+        holding = Holding.of(blocks, assigned, parts, config.corpus.page, config.seed)
+        [bank] = store.own([documents.vectors[holding.rows[page]].numpy()] for page in holding.all_pages)
+        return cls(documents, labels, blocks, holding, torch.from_numpy(bank).to(store.ranks.device), shape, encode)
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.blocks.store.ranks
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return self.blocks.rows[is_labelled(self.labels)[self.blocks.rows]]
+
+    @cached_property
+    def mean(self) -> Tensor:
+        """Of the training documents' vectors."""
+        sums = sum(self.documents.vectors[rows].sum(0, dtype=torch.float64).numpy() for rows in self.blocks.own_rows)
+        return torch.from_numpy(self.ranks.total(np.asarray(sums)) / len(self.blocks.rows)).float()
+
+    def own_labelled(self) -> Iterator[np.ndarray]:
+        """This rank's share of the labelled rows, in blocks."""
+        return iter(self.blocks.store.blocks(self.labelled, self.documents.words))
