@@ -1,8 +1,10 @@
 """Every setting, with its default and its check. Presets and users' files only override these."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
@@ -12,7 +14,14 @@ from gfnet.errors import GfnetError
 
 
 def _listed(value: Any) -> Any:
-    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    items = [value] if isinstance(value, PurePath) else value
+    return (
+        [str(item) if isinstance(item, PurePath) else item for item in items]
+        if isinstance(items, list | tuple)
+        else items
+    )
 
 
 def _with_text_keys(value: Any) -> Any:
@@ -66,7 +75,7 @@ class GatedSettings(Section):
     width: Count = Field(96, description="Width of a node's state")
     candidate: Candidate = Field("swiglu", description="The GRU's candidate; `tanh` is a plain GRU")
     dropout: Share = Field(0.3, description="Dropout on the nodes' inputs and on the readout")
-    batch_size: Count = Field(64, description="In place of `training.batch_size`")
+    batch_size: Count = Field(64, description="In place of a larger `training.batch_size`")
     learning_rate: Positive = Field(5e-3, description="In place of `training.learning_rate`")
 
 
@@ -192,11 +201,19 @@ class Config(Section):
     def reads_sentences(self) -> bool:
         return "sentence" in self.views or ("corpus" in self.views and self.corpus.voters > 0)
 
+    @property
+    def pass_tokens(self) -> int:
+        """The most that an encoder reads at once without gradient, so that a smaller batch shrinks that phase too."""
+        most = 2 * self.window * (self.tuning if self.tune else self.training).batch_size
+        return min(most, 4 * (self.tuning.batch_tokens or most))
+
     def schedule_of(self, part: str) -> Schedule:
         """For a view on frozen vectors, for `tuning` or for `fusion`."""
         own = getattr(self, part)
         if isinstance(own, GatedSettings):
-            return self.training.model_copy(update={"batch_size": own.batch_size, "learning_rate": own.learning_rate})
+            return self.training.model_copy(
+                update={"batch_size": min(own.batch_size, self.training.batch_size), "learning_rate": own.learning_rate}
+            )
         return own if isinstance(own, Schedule) else self.training
 
     @model_validator(mode="after")
@@ -231,6 +248,10 @@ def parse_assignment(assignment: str) -> dict[str, Any]:
         value = yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise GfnetError(f"cannot read the value in {assignment!r}") from error
+    return nest(key, value)
+
+
+def nest(key: str, value: Any) -> dict[str, Any]:
     for name in reversed(key.strip().split(".")):
         value = {name: value}
     return value
@@ -243,6 +264,15 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
             nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
             merged[key] = merge(merged[key], value) if nested else value
     return merged
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    """Each setting by its dotted name."""
+    settings: dict[str, Any] = {}
+    for key, value in config.model_dump(mode="json").items():
+        nested = isinstance(getattr(config, key), Section)
+        settings |= {f"{key}.{name}": each for name, each in value.items()} if nested else {key: value}
+    return settings
 
 
 def make_config(*layers: Mapping[str, Any]) -> Config:
@@ -260,6 +290,17 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
         fault = error.errors()[0]
         key = ".".join(part for part in fault["loc"] if isinstance(part, str))
         if fault["type"] == "extra_forbidden":
-            raise GfnetError(f"unknown setting {key}") from error
+            alike = "".join(f"; did you mean {name}?" for name in get_close_matches(key, flatten(Config()), 1))
+            raise GfnetError(f"unknown setting {key}{alike}") from error
         where = f"setting {key}={fault['input']!r}" if key else "settings"
         raise GfnetError(f"bad {where}: {fault['msg'].removeprefix('Value error, ')}") from error
+
+
+def config_from(
+    file: Mapping[str, Any], named: Mapping[str, Any], epochs: int | None, others: Sequence[Mapping[str, Any]]
+) -> Config:
+    """From weakest to strongest: the preset, a file, the named options that are not None, and any others."""
+    layers = [file, {name: value for name, value in named.items() if value is not None}]
+    if epochs is not None:
+        layers.append({"tuning" if make_config(*layers, *others).tune else "training": {"epochs": epochs}})
+    return make_config(*layers, *others)

@@ -1,7 +1,7 @@
 """The error that users see."""
 
 
-class GfnetError(Exception):
+class GfnetError(ValueError):
     """A fault that the user can mend. Its message names the cause."""
 
 

@@ -3,11 +3,32 @@
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
 log = logging.getLogger("gfnet")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+@contextmanager
+def showing_logs(shown: bool, level: int = logging.INFO) -> Iterator[None]:
+    """Otherwise the log is left to the caller's own set-up."""
+    before = log.handlers, log.propagate, log.level
+    if shown:
+        log.handlers, log.propagate = [_AboveBars()], False
+        log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.handlers, log.propagate = before[:2]
+        log.setLevel(before[2])
 
 
 class _LoggedBar(tqdm):

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import subprocess
 import sys
@@ -27,6 +29,57 @@ def test_predict_gives_a_line_a_row_and_keeps_columns(gfnet, trained, write_csv,
     assert gfnet("predict", trained, data, "-o", tmp_path / "out.jsonl") == ""
     written = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert written == [{key: answer[key] for key in ("label", "probability")} for answer in answers]
+
+
+def test_top_k(gfnet, trained, train_file):
+    for answer in map(json.loads, gfnet("predict", trained, train_file, "--top-k", 9).splitlines()):
+        chances = [own["probability"] for own in answer["top"]]
+        assert answer["top"][0] == {key: answer[key] for key in ("label", "probability")}
+        assert (len(chances), chances, sum(chances)) == (3, sorted(chances)[::-1], pytest.approx(1, abs=1e-5))
+
+
+def test_a_formula_stays_text_in_a_spreadsheet(gfnet, trained, write_csv, tmp_path):
+    cells = ["=SUM(A1)", "+1+1", "@home", "-2+3", " =1", "-5", "a=b", "café"]
+    data = write_csv([(cell, "soup") for cell in cells], ("=id", "text"))
+    gfnet("predict", trained, data, "--keep", "=id", "-o", tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        written = [row[0] for row in csv.reader(file)]
+    assert written == ["'=id", "'=SUM(A1)", "'+1+1", "'@home", "'-2+3", "'=1", "-5", "a=b", "café"]
+
+
+def test_standard_input_gets_an_answer_for_every_line(gfnet, trained, monkeypatch):
+    lines = "garlic, soup\r\n\r\ncomet\u2028orbit\x85probe, rocket\r\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    answers = [json.loads(line)["label"] for line in gfnet("predict", trained, "-").splitlines()]
+    assert (len(answers), answers[::2]) == (3, ["food", "space"])
+
+
+def test_a_model_remembers_its_columns(gfnet, write_csv, make_rows, tmp_path):
+    data = write_csv(
+        [(text, "nothing at all to see", y, "x") for text, y in make_rows(60)], ("a", "body", "b", "label")
+    )
+    gfnet("train", data, "--out", tmp_path, "--text", "a,body", "--label", "b", "--set", "views=lexical")
+    assert json.loads(gfnet("evaluate", tmp_path, data, "--json"))["accuracy"] == 1
+
+
+def test_evaluate_counts_the_rows_that_training_saw(gfnet, write_csv, make_rows, tmp_path):
+    rows = make_rows(30)
+    gfnet("train", write_csv([*rows, ("zebra", "")]), "--out", tmp_path, "--set", "views=lexical")
+    test = write_csv([(rows[0][0].upper().replace(" ", "  "), "food"), rows[1], ("zebra", "food"), ("new", "food")])
+    assert "2 of these 4 rows were seen in training.\n1 more" in gfnet("evaluate", tmp_path, test)
+
+
+def test_inspect(gfnet, write_csv, make_rows):
+    rows = make_rows(30)
+    data = write_csv([*rows, (rows[0][0].upper(), "Food"), rows[1], ("", "food"), ("no label here", "")])
+    found = json.loads(gfnet("inspect", data, "--json", "--set", "language=en"))
+    assert (found["rows"], found["classes"]) == (34, {"food": 12, "space": 10, "sport": 10, "Food": 1})
+    assert [found[key] for key in ("unlabelled", "empty_texts", "duplicates")] == [1, 1, 2]
+    assert (found["conflicting_rows"], found["lookalike_labels"]) == ([[1, 31]], [["Food", "food"]])
+    assert found["words"]["most"] == max(len(text.split()) for text, _ in rows)
+    assert 0 < found["estimate"]["keywords"] < found["estimate"]["edges"]
+    assert "'Food' and 'food'" in gfnet("inspect", data)
+    assert json.loads(gfnet("inspect", write_csv([("...",)], ("text",)), "--json"))["classes"] == {}
 
 
 def test_a_blank_line_is_reported(trained, tmp_path, capsys):
@@ -61,7 +114,10 @@ def test_scores_match_scikit_learn(pairs):
 
 def test_embed(gfnet, trained, train_file, tmp_path):
     gfnet("embed", trained, train_file, "-o", tmp_path / "all.npy")
-    gfnet("embed", trained, train_file, "-o", tmp_path / "one.parquet", "--view", "corpus")
+    gfnet("embed", trained, train_file, "-o", tmp_path / "one.parquet", "--view", "corpus", "--keep", "label")
+    assert (
+        pyarrow.parquet.read_table(tmp_path / "one.parquet")["label"].to_pylist() == read_corpus(str(train_file)).labels
+    )
     joined = np.load(tmp_path / "all.npy")
     corpus = np.stack(pyarrow.parquet.read_table(tmp_path / "one.parquet")["embedding"].to_numpy())
     assert (joined.shape, joined.dtype, corpus.dtype) == ((120, 16 + 24 + 64 + 96 + 192), np.float32, np.float32)
@@ -120,6 +176,13 @@ def test_demo(gfnet, tiny_encoder, tmp_path):
     ("command", "message"),
     [
         ("train missing.csv --out {new}", "there is no file missing.csv"),
+        ("train {data} --out {new} --set corpus.haeds=2", "did you mean corpus.heads?"),
+        ("train {data} --out {new} --class-weights fod=2", "names 'fod', which is no class"),
+        ("predict {model} {data} --top-k 0", "at least 1"),
+        ("predict {model} {data} -o {new}.xlsx", ".jsonl, .csv or .tsv"),
+        ("embed {model} {data} -o {new}.npy --keep label", "needs a .parquet"),
+        ("explain {model} soup --label fod", "no class 'fod'; it has 'food'"),
+        ("report {model} {data} -o {data}", "would overwrite the input"),
         ("train {data}", "required: --out"),
         ("train {data} --out {model}", "already holds a model"),
         ("train {data} --out {data}/model", "cannot write to"),

@@ -60,7 +60,7 @@ def test_an_answer_does_not_depend_on_its_batch(model, texts):
 def test_blocks_and_threads_change_nothing(model, monkeypatch):
     expected = model.probabilities(TEXTS)
     monkeypatch.setattr(model_module, "TEXTS_PER_BLOCK", 3)
-    monkeypatch.setattr(model_module, "DOCUMENTS_PER_CALL", 2)
+    monkeypatch.setattr(model_module, "WORDS_PER_BATCH_ROW", 1)
     with ThreadPoolExecutor(4) as pool:
         for probabilities in pool.map(model.probabilities, [TEXTS] * 8):
             np.testing.assert_allclose(probabilities, expected, atol=1e-5)

@@ -3,13 +3,15 @@ import gzip
 import io
 import json
 
+import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet.corpus import read
+from gfnet.corpus import cells
 from gfnet.corpus.read import read_corpus
 from gfnet.errors import GfnetError
 
@@ -38,13 +40,39 @@ def rows_of(tmp_path):
     def rows(name, content, **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        corpus = read_corpus(str(path), **options)
+        corpus = read_corpus(str(path), **{k: [x] if k in ("text", "label") else x for k, x in options.items()})
         return list(zip(corpus.texts, corpus.labels, strict=True))
 
     return rows
 
 
+def as_workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+FRAME = pandas.DataFrame(ROWS, columns=["text", "label"])
 SAVED = {
+    **{f"{orient}.json": FRAME.to_json(orient=orient, indent=1) for orient in ("records", "columns", "split", "table")},
+    "lists.json": json.dumps({"text": [text for text, _ in ROWS], "label": [label for _, label in ROWS]}),
+    "lines.json": as_json_lines(),
+    "json.txt": as_json_lines(),
+    "commas.txt": as_csv(),
+    "excel-unicode.txt": as_csv(delimiter="\t").encode("utf-16"),
+    "no-suffix": as_csv(delimiter="|"),
+    "single-quotes.csv": as_csv(quotechar="'"),
+    "all-single-quotes.tsv": as_csv(quotechar="'", delimiter="\t", quoting=csv.QUOTE_ALL),
+    "backslashes.csv": as_csv(escapechar="\\", doublequote=False, quoting=csv.QUOTE_ALL),
+    "separator-named.csv": "sep=;\n" + as_csv(delimiter=";"),
+    "comma-after-header.csv": as_csv(header=("text", "label", "")),
+    "book.xlsx": as_workbook(
+        notes=[["Read me"]], data=[["A title"], [], ["text", "label"], *ROWS[:5], ["more of the same", 7]]
+    ),
     "plain.csv": as_csv(),
     "UPPER.CSV": as_csv(header=(" Text", "LABEL ")),
     "tabs.tsv": as_csv(delimiter="\t"),
@@ -84,9 +112,74 @@ def test_what_is_written_is_read(rows_of, rows, separator):
     assert rows_of("any.jsonl", as_json_lines(rows)) == rows
 
 
-def test_unquoted_tsv_keeps_its_quotes(rows_of):
-    rows = [('"Great film', "pos"), ("so so", "neg"), ('a screen of 5"', "neg")]
-    assert rows_of("raw.tsv", "text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows)) == rows
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("last", ['a screen of 5"', "'tis no quote", '"Wow" he said'])
+def test_a_file_without_quoting_keeps_its_quotes(rows_of, separator, last):
+    rows = [('"Great film', "pos"), ("so so", "neg"), (last, "neg")]
+    assert rows_of("raw.csv", "".join(f"{separator.join(row)}\n" for row in [("text", "label"), *rows])) == rows
+
+
+@pytest.mark.parametrize(
+    "start", ["", "v1,v2,v3\n", "Export of March\nv1,v2,v3\n", "Export,,\n,,\n,v2,v3\n", "0,1,2\n"]
+)
+def test_columns_are_found_by_their_values(rows_of, make_rows, start):
+    rows = make_rows(12)
+    assert rows_of("any.csv", start + as_csv([(f"id{i}", y, text) for i, (text, y) in enumerate(rows)], None)) == rows
+
+
+def test_a_text_file_to_predict_is_lines_unless_it_is_a_table(rows_of, make_rows):
+    lines, rows = ["Well, yes", "", '"No, never', "Thanks, review", "[1] Fine, then"], make_rows(12)
+    assert [text for text, _ in rows_of("a.txt", "\n".join(lines), labels=False)] == lines
+    for table in (as_csv(rows), as_csv(rows, None), as_csv(rows, None, delimiter="\t")):
+        assert rows_of("a.txt", table, labels=False) == [(text, None) for text, _ in rows]
+    assert len(rows_of("a.txt", as_csv(rows), labels=False, lines=True)) == 13
+
+
+def test_a_merged_label_belongs_to_each_of_its_rows(rows_of):
+    book, file = (
+        openpyxl.load_workbook(io.BytesIO(as_workbook(a=[[], ["text", "label"], ["a", "x"], ["b"], ["c"]]))),
+        io.BytesIO(),
+    )
+    book["a"].merge_cells("B3:B4")
+    book.save(file)
+    assert rows_of("a.xlsx", file.getvalue()) == [("a", "x"), ("b", "x"), ("c", None)]
+
+
+def test_fasttext(rows_of):
+    assert rows_of("a.train", "__label__a one, two\nthree __label__007\n") == [("one, two", "a"), ("three", "007")]
+    several = rows_of("a.txt", "__label__b __label__a one\n__label__a\ttwo\nthree")
+    assert several == [("one", ("a", "b")), ("two", ("a",)), ("three", None)]
+
+
+def test_a_folder_for_each_class(tmp_path):
+    files = {"007/1.txt": "café au lait, s’il vous plaît".encode("cp1252"), "007/2": b"", "b/1.txt": b"x\r\ny"}
+    for name, content in {**files, "b/.DS_Store": b"\0", "README": b"about"}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    corpus = read_corpus(str(tmp_path), keep=["file"])
+    assert (corpus.texts, corpus.labels) == (["café au lait, s’il vous plaît", "", "x\ny"], ["007", "007", "b"])
+    assert corpus.kept == {"file": list(files)}
+    (tmp_path / "b/deeper").mkdir()
+    with pytest.raises(GfnetError, match="name the folder that holds one for each class"):
+        read_corpus(str(tmp_path))
+
+
+def test_several_text_columns_are_joined(rows_of):
+    table = as_csv([("A title", "a body", "x"), ("", "alone", "y")], ("title", "body", "label"))
+    assert rows_of("a.csv", table, text="title,body") == [("A title\n\na body", "x"), ("alone", "y")]
+    assert rows_of("a.json", '[{"post": {"body": "b"}, "label": "x"}]', text="post.body") == [("b", "x")]
+
+
+def test_several_labels_in_every_usual_form(rows_of):
+    rows = [("one", ("a", "b")), ("two", ("a",)), ("three", ("b",)), ("four", None)]
+    lists = [(text, label and list(label)) for text, label in rows]
+    joined = as_csv([(text, " | ".join(label or ())) for text, label in rows])
+    marks = "text,b,a\none,1,1\ntwo,0,1\nthree,1.0,0\nfour,,\n"
+    assert rows_of("a.jsonl", as_json_lines(lists)) == rows_of("a.csv", as_csv(lists)) == rows
+    assert rows_of("a.csv", joined, label_separator="|") == rows_of("a.csv", marks, label="a,b") == rows
+    assert rows_of("a.csv", joined, label_separator="none")[0] == ("one", "a | b")
+    with pytest.raises(GfnetError, match="may be one label or several; pass --label-separator"):
+        rows_of("a.csv", joined)
 
 
 def test_the_first_row_is_never_lost_to_a_guess(rows_of):
@@ -137,18 +230,22 @@ def test_datasets_give_class_names(tmp_path):
         ("a.csv", "", "is empty"),
         ("a.csv", "text,label\n", "has no rows"),
         ("a.csv", "text,label\nfine,x\none, two,y\n", "line 3 has 3 cells, not 2"),
-        ("a.csv", 'text,label\nfine,x\n"open,y\nmore,z\n', "line 3 has a quote"),
+        ("a.csv", 'text,label\n"fine, so",x\n"open,y\nmore,z\n', "line 3 has a quote"),
+        ("a.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several tables, under 'train', 'test'"),
+        ("a.xlsx", as_workbook(a=[["text"], ["b"]], b=[["text"], ["c"]]), "choose one with --sheet"),
+        ("a.xlsx", "text,label", "not a readable workbook"),
         ("a.csv", "text,id\nfine,1\n", "name the label column with --label; its columns are 1 'text', 2 'id'"),
         ("a.csv", "id,label\n1,x\n", "name the text column with --text"),
         ("a.csv", "body,review,label\na,b,c\n", "name the text column with --text"),
         ("a.csv", "text,text,label\na,b,c\n", "name the text column with --text"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": \n', "line 2 is not valid JSON"),
-        ("a.jsonl", "[1]\n", "line 1 is not a JSON object"),
-        ("a.jsonl", '{"text": "a", "label": ["x", "y"]}\n', "row 1 of column 'label' holds a list"),
+        ("a.jsonl", "[1]\n", "record 1 is not a JSON object"),
+        ("a.jsonl", '{"text": ["a", "b"], "label": "x"}\n', "row 1 of column 'text' in .* holds a list"),
         ("a.jsonl.gz", gzip.compress(as_json_lines().encode())[:-9], "not a whole gzip file"),
         ("a.parquet", "text,label", "not a readable Parquet file"),
         ("a.docx", "text,label", "expected .csv"),
     ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )
 def test_bad_files_are_named(rows_of, name, content, message):
     with pytest.raises(GfnetError, match=message):
@@ -157,8 +254,8 @@ def test_bad_files_are_named(rows_of, name, content, message):
 
 def test_a_text_past_the_limit_is_refused(rows_of, monkeypatch):
     assert rows_of("long.csv", as_csv([("x" * 200_000, "a")])) == [("x" * 200_000, "a")]
-    monkeypatch.setattr(read, "MAX_CHARACTERS", 1000)
-    with pytest.raises(GfnetError, match="row 1 is longer than the limit"):
+    monkeypatch.setattr(cells, "MAX_CHARACTERS", 1000)
+    with pytest.raises(GfnetError, match=r"row 1 of column .* is longer than the limit"):
         rows_of("long.csv", as_csv([("x" * 1001, "a")]))
 
 

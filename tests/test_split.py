@@ -18,7 +18,7 @@ def pairs(corpus):
 
 
 @given(
-    st.lists(st.tuples(st.text("ab", max_size=4), st.sampled_from(["x", "y", "z", None])), max_size=60),
+    st.lists(st.tuples(st.text("aAb ", max_size=4), st.sampled_from(["x", "y", "z", None])), max_size=60),
     st.floats(0.01, 0.5),
     st.integers(0, 9),
 )
@@ -28,7 +28,9 @@ def test_no_row_is_lost_no_class_leaves_and_no_text_straddles(rows, share, seed)
     assert pairs(train) + pairs(held) == pairs(corpus)
     assert set(train.labels) == set(corpus.labels)
     assert None not in held.labels
-    assert not set(train.labelled().texts) & set(held.texts)
+    assert not {*(" ".join(t.lower().split()) for t in train.labelled().texts)} & {
+        *(" ".join(t.lower().split()) for t in held.texts)
+    }
 
 
 def test_stratified_and_seeded():

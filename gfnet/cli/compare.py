@@ -8,6 +8,8 @@ from typing import Any
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.comparison.ablations import GRAPH_VIEWS, ablations
 from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.duplicates import Seen
+from gfnet.corpus.labels import count_classes
 from gfnet.corpus.language import localise
 from gfnet.corpus.split import hold_out, make_split
 from gfnet.errors import GfnetError
@@ -28,14 +30,12 @@ def _train_and_test(arguments: Namespace, seed: int) -> tuple[Corpus, Corpus]:
         test = read_data(arguments, arguments.test, split="test").labelled()
     else:
         corpus, test = hold_out(corpus, TEST_SHARE, seed)
-    if not set(test.given_labels) & set(corpus.given_labels):
+    if not count_classes(test.labels) & count_classes(corpus.labels):
         raise GfnetError("no test row has a label that a training row has")
-    return corpus, test
+    return (corpus.as_multilabel(), test.as_multilabel()) if corpus.multilabel or test.multilabel else (corpus, test)
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.seeds < 1:
-        raise GfnetError(f"--seeds must be at least 1, not {arguments.seeds}")
     config = read_config(arguments)
     corpus, test = _train_and_test(arguments, config.seed)
     unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
@@ -59,8 +59,7 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps({"test_rows": len(test), "seeds": seeds, "models": table}, indent=2))
         return
-    texts = {*corpus.texts, *(unlabelled.texts if unlabelled else ())}
-    seen = sum(text in texts for text in test.texts)
+    seen = sum(Seen.of(corpus + unlabelled if unlabelled else corpus).among(test.texts).values())
     print(f"Means over {len(seeds)} seeds on {len(test):,} test rows, {seen:,} of whose texts training saw:\n")
     print(comparison_table(table))
     if set(GRAPH_VIEWS) & set(config.views):

@@ -1,7 +1,5 @@
 """`gfnet demo`"""
 
-import csv
-import io
 import shlex
 import shutil
 import sys
@@ -9,12 +7,13 @@ import textwrap
 from argparse import Namespace
 
 from gfnet.cli.inputs import read_config
-from gfnet.cli.tables import printable
+from gfnet.cli.outputs import serialise
 from gfnet.cli.train import train_and_save
 from gfnet.corpus.docstrings import standard_library_corpus
 from gfnet.corpus.split import make_split
 from gfnet.errors import GfnetError
 from gfnet.model.folder import check_destination
+from gfnet.text import printable
 
 EXAMPLES = 5
 
@@ -22,9 +21,8 @@ EXAMPLES = 5
 def run(arguments: Namespace) -> None:
     config, corpus = read_config(arguments), standard_library_corpus()
     check_destination(arguments.out, arguments.overwrite)
-    table = io.StringIO()
-    csv.writer(table).writerows([("text", "label"), *zip(corpus.texts, corpus.labels, strict=True)])
-    file, content = arguments.out / "docstrings.csv", table.getvalue().encode()
+    records = ({"text": text, "label": label} for text, label in zip(corpus.texts, corpus.labels, strict=True))
+    file, content = arguments.out / "docstrings.csv", b"".join(serialise(records, ".csv"))
     if file.exists() and file.read_bytes() != content and not arguments.overwrite:
         raise GfnetError(f"{file} already exists; pass --overwrite to replace it")
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -33,7 +31,7 @@ def run(arguments: Namespace) -> None:
     examples = corpus.take(range(0, len(corpus), -(-len(corpus) // EXAMPLES)))
     rest = corpus.take(row for row, text in enumerate(corpus.texts) if text not in examples.texts)
     split = make_split(rest, config.held_out, config.seed)
-    if (fitted := train_and_save(arguments, config, split)) is None:
+    if (fitted := train_and_save(arguments, config, split, {})) is None:
         return
     model = fitted.model
     print("\nWhich package is this docstring from? Some that training never saw:\n")
@@ -43,3 +41,4 @@ def run(arguments: Namespace) -> None:
     print(f"\n{file} shows the format for your own corpus. Next, try:\n")
     program = ["gfnet"] if shutil.which("gfnet") else [sys.executable, "-m", "gfnet"]
     print(" ", shlex.join([*program, "predict", str(arguments.out), str(file)]))
+    print(" ", shlex.join([*program, "explain", str(arguments.out), "Parse the headers of a message."]))

@@ -3,30 +3,21 @@
 import json
 from argparse import Namespace
 
-from gfnet.cli.inputs import read_data
-from gfnet.errors import GfnetError
-from gfnet.progress import log
+from gfnet.cli.inputs import model_and_test_rows
 
 
 def run(arguments: Namespace) -> None:
-    rows = read_data(arguments, arguments.data, split="test")
-    corpus = rows.labelled()
-    if not len(corpus):
-        raise GfnetError(f"{arguments.data} has no labelled rows")
+    model, corpus = model_and_test_rows(arguments)
 
     from gfnet.analysis.metrics import score_model
     from gfnet.cli.tables import class_table, view_table
-    from gfnet.model.folder import load_model
 
-    model = load_model(arguments.model)
-    unknown = sorted(set(corpus.given_labels) - set(model.classes))
-    if len(unknown) == len(set(corpus.given_labels)):
-        raise GfnetError(f"the labels, such as {unknown[0]!r}, are not the model's, such as {model.classes[0]!r}")
-    if unknown:
-        log.warning("%d labels, such as %r, are new to the model and count as missed", len(unknown), unknown[0])
-    if len(corpus) < len(rows):
-        log.warning("%d rows have no label and are not scored", len(rows) - len(corpus))
-
-    logits = model.logits(corpus.texts, cached=model.config.cache and not model.config.tune)
-    scores = score_model(model, logits, corpus.given_labels)
-    print(json.dumps(scores, indent=2) if arguments.json else f"{view_table(scores)}\n\n{class_table(scores)}")
+    seen = model.record.seen.among(corpus.texts)
+    scores = score_model(model, model.logits(corpus.texts, cached=model.caches), corpus.given_labels) | seen
+    if arguments.json:
+        print(json.dumps(scores, indent=2))
+        return
+    print(f"{view_table(scores)}\n\n{class_table(scores)}\n")
+    print(f"{seen['seen_in_training']:,} of these {len(corpus):,} rows were seen in training.")
+    if unlabelled := seen["seen_unlabelled"]:
+        print(f"{unlabelled:,} more were in the graph without their labels, which is the transductive setting.")

@@ -1,36 +1,64 @@
 """Turns arguments into a corpus, settings and a checked output path."""
 
+import json
 import os
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gfnet.config import Config, make_config, parse_assignment, read_settings
+from gfnet.config import Config, config_from, parse_assignment, read_settings
 from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.labels import count_classes
 from gfnet.corpus.read import read_corpus
 from gfnet.errors import GfnetError
+from gfnet.progress import log
+
+if TYPE_CHECKING:
+    from gfnet.model.model import Model
+
+READING = ("text", "label", "label_separator", "encoding", "header", "sheet", "lines")
 
 
 def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
-    shared = {name: getattr(arguments, name) for name in ("text", "label", "encoding", "header")}
-    return read_corpus(source, **shared, **options)
+    """A command that reads a model looks first for the columns that it was trained on."""
+    if "model" in arguments:
+        options["split"] = "test"
+        with suppress(OSError, ValueError, KeyError, TypeError):  # loading the model will say what is wrong
+            options["usual"] = dict(json.loads((arguments.model / "gfnet.json").read_bytes())["reading"])
+    return read_corpus(source, **{name: getattr(arguments, name) for name in READING}, **options)
 
 
 def read_config(arguments: Namespace) -> Config:
-    """From weakest to strongest: the preset, `--config`, the named flags, `--set`."""
-    flags = {name: getattr(arguments, name) for name in ("preset", "encoders", "seed", "zero", "deepspeed")}
-    layers = [read_settings(arguments.config) if arguments.config else {}]
-    layers.append({name: value for name, value in flags.items() if value is not None})
-    assignments = [parse_assignment(assignment) for assignment in arguments.set]
-    if arguments.epochs is not None:
-        section = "tuning" if make_config(*layers, *assignments).tune else "training"
-        layers.append({section: {"epochs": arguments.epochs}})
-    return make_config(*layers, *assignments)
+    named = {name: getattr(arguments, name) for name in ("preset", "encoders", "seed", "zero", "deepspeed")}
+    if weights := arguments.class_weights:
+        pairs = [pair.rpartition("=") for pair in weights.split(",")]
+        named["class_weights"] = {name.strip(): weight for name, _, weight in pairs} if "=" in weights else weights
+    file = read_settings(arguments.config) if arguments.config else {}
+    return config_from(file, named, arguments.epochs, [parse_assignment(assignment) for assignment in arguments.set])
 
 
-def check_output(path: Path, source: str) -> None:
+def model_and_test_rows(arguments: Namespace) -> tuple["Model", Corpus]:
+    rows = read_data(arguments, arguments.data)
+    if not len(corpus := rows.labelled()):
+        raise GfnetError(f"{arguments.data} has no labelled rows")
+
+    from gfnet.model.folder import load_model
+
+    model, classes = load_model(arguments.model), count_classes(corpus.labels).keys()
+    unknown = sorted(classes - set(model.classes))
+    if unknown and len(unknown) == len(classes):
+        raise GfnetError(f"the labels, such as {unknown[0]!r}, are not the model's, such as {model.classes[0]!r}")
+    if unknown:
+        log.warning("%d labels, such as %r, are new to the model and count as missed", len(unknown), unknown[0])
+    if len(corpus) < len(rows):
+        log.warning("%d rows have no label and are not scored", len(rows) - len(corpus))
+    return model, corpus
+
+
+def check_output(path: Path, source: str | None = None) -> None:
     """Fails before the work, not after it."""
-    if path.exists() and Path(source).exists() and path.samefile(source):
+    if source and path.exists() and Path(source).exists() and path.samefile(source):
         raise GfnetError(f"the output {path} would overwrite the input")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise GfnetError(f"cannot write the file {path}")

@@ -9,21 +9,11 @@ from importlib import import_module
 
 from gfnet.cli.arguments import build_parser
 from gfnet.errors import GfnetError, Stopped
+from gfnet.text import printable
 
 
-class _AboveBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        tqdm.write(self.format(record), file=sys.stderr)
-
-
-def _set_up_logs(quiet: bool) -> None:
-    log = logging.getLogger("gfnet")
-    log.handlers = [_AboveBars()]
-    log.propagate = False
-    log.setLevel(logging.WARNING if quiet or os.environ.get("RANK", "0") != "0" else logging.INFO)
-    # Its notes on unused pretraining heads alarm users; gfnet itself checks for missing weights.
+def _quieten_libraries(quiet: bool) -> None:
+    # transformers' notes on unused pretraining heads alarm users; gfnet itself checks for missing weights.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -32,19 +22,25 @@ def _set_up_logs(quiet: bool) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    _set_up_logs(arguments.quiet)
+    _quieten_libraries(arguments.quiet)
     # Huge pages for torch's large CPU tensors, which would otherwise be faulted in anew at each step.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may lie outside the terminal's character set
         sys.stdout.reconfigure(errors="backslashreplace")
+    from gfnet.progress import showing_logs
+
+    quiet = arguments.quiet or os.environ.get("RANK", "0") != "0"
     try:
-        import_module(f"gfnet.cli.{arguments.command}").run(arguments)
+        with showing_logs(True, logging.WARNING if quiet else logging.INFO):
+            import_module(f"gfnet.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (GfnetError, OSError) as error:
-        sys.stderr.write(f"gfnet: {' '.join(str(error).split())}\n")  # in one piece, since ranks share the stream
+        sys.stderr.write(
+            f"gfnet: {printable(' '.join(str(error).split()))}\n"
+        )  # in one piece, since ranks share the stream
         return 143 if isinstance(error, Stopped) else 1
     except KeyboardInterrupt:
         print("gfnet: interrupted", file=sys.stderr)

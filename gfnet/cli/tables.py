@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gfnet.analysis.metrics import MEASURES, SUMMARY
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a user's text cannot act on the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+from gfnet.text import printable
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

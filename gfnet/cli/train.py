@@ -1,7 +1,8 @@
 """`gfnet train`"""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.config import Config
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from gfnet.training.stages import Fitted
 
 
-def train_and_save(arguments: Namespace, config: Config, source: "Source") -> "Fitted | None":
+def train_and_save(arguments: Namespace, config: Config, source: "Source", reading: dict[str, Any]) -> "Fitted | None":
     """The first rank saves the model, prints its held-out scores and returns it."""
     from gfnet.analysis.metrics import score_model
     from gfnet.cli.tables import view_table
@@ -34,7 +35,7 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source") -> "F
         fitted = fit(config, source, ranks, arguments.out, arguments.resume)
     if ranks.rank != 0:
         return None
-    save_model(fitted.model, arguments.out, overwrite=arguments.overwrite)
+    save_model(replace(fitted.model, reading=reading), arguments.out, overwrite=arguments.overwrite)
     remove_checkpoints(arguments.out)
     log.info("saved the model in %s", arguments.out)
     truth = to_labels(fitted.held_out_targets, fitted.model.classes)
@@ -44,13 +45,14 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source") -> "F
 
 
 def run(arguments: Namespace) -> None:
-    config = read_config(arguments)
+    config, reading = read_config(arguments), dict[str, Any]()
 
     def read() -> Split:
         corpus = read_data(arguments, arguments.data)
+        reading.update(corpus.reading)
         valid = read_data(arguments, arguments.valid, split="validation") if arguments.valid else None
         unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
         return make_split(corpus, config.held_out, config.seed, valid, unlabelled)
 
     # One process reads now, to refuse a bad file before torch loads, and keeps no reference to the texts.
-    train_and_save(arguments, config, read if launched() else [read()].pop)
+    train_and_save(arguments, config, read if launched() else [read()].pop, reading)

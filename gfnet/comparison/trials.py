@@ -57,7 +57,7 @@ class Trials:
 
     def _fit(self, config: Config, views: tuple[str, ...]) -> None:
         fitted = fit(config.model_copy(update={"views": views}), self.split, self.ranks)
-        for view, logits in fitted.model.logits(self.texts, cached=config.cache and not config.tune).items():
+        for view, logits in fitted.model.logits(self.texts, cached=fitted.model.caches).items():
             result = _Result(
                 fitted.held_out_logits[view],
                 fitted.held_out_targets,

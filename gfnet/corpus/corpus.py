@@ -12,6 +12,7 @@ class Corpus:
     texts: list[str]
     labels: list[Label | None]  # None marks an unlabelled row
     kept: dict[str, list[Any]] = field(default_factory=dict)  # other columns, as they were read
+    reading: dict[str, Any] = field(default_factory=dict)  # the options that would read a like file alike
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -1,75 +1,81 @@
 """Texts and labels from a user's table."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from gfnet.corpus.cells import as_labels, as_texts, marked_labels
+from gfnet.corpus.columns import by_name, guess
 from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.sources import open_table
-from gfnet.corpus.table import USUAL_NAMES, Table, plain
+from gfnet.corpus.formats.sources import open_table
+from gfnet.corpus.formats.table import Options, Table
+from gfnet.corpus.labels import Label
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
-MAX_CHARACTERS = 10_000_000
+JOINT = "\n\n"  # between text columns; it ends a sentence
 
 
-def _strings(table: Table, column: int) -> list[str]:
-    strings = []
-    for row, value in enumerate(table.columns[column], 1):
-        if isinstance(value, list | dict | bytes):
-            where = f"{table.source}: row {row} of column {table.names[column]!r}"
-            raise GfnetError(f"{where} holds a {type(value).__name__}; expected a single text or label")
-        if isinstance(value, float):  # a column of whole numbers with blanks is often stored as floats
-            value = None if math.isnan(value) else int(value) if value.is_integer() else value
-        string = "" if value is None else str(value).strip()
-        if len(string) > MAX_CHARACTERS:
-            raise GfnetError(f"{table.source}: row {row} is longer than the limit of {MAX_CHARACTERS:,} characters")
-        strings.append(string.encode(errors="replace").decode())  # JSON can hold half an emoji
-    return strings
+def _name(table: Table, column: int) -> str:
+    return table.names[column] or str(column + 1)
 
 
-def _holds_prose(table: Table, column: int) -> bool:
-    """Tells texts from ids, unless the table has nothing else."""
-    values = table.columns[column][:1000]
-    return len(table.names) == 1 or any(isinstance(value, str) and len(value.split()) > 2 for value in values)
+def _where(table: Table, column: int) -> str:
+    return f"column {_name(table, column)!r} in {table.source}"
 
 
-def _columns(table: Table, asked: dict[str, str | None], roles: Sequence[str]) -> list[int]:
-    """Each role's column: the one asked for, the one named for it, or for the text the only one left."""
-    found = {role: table.find(name) if name else table.guess(role) for role, name in asked.items()}
-    for role in roles:
-        left = [i for i in range(len(table.names)) if i not in found.values()]
-        if found[role] is None and role == "text" and len(left) == 1 and _holds_prose(table, left[0]):
-            found[role] = left[0]
-        if found[role] is None:
-            raise GfnetError(f"{table.source}: name the {role} column with --{role}; {table.listing}")
-    columns = [column for role in roles if (column := found[role]) is not None]
-    if len(set(columns)) < len(columns):
+def _columns(table: Table, options: Options, labels: bool | None) -> tuple[list[int], list[int]]:
+    texts, marks = table.find_all(options.text), table.find_all(options.label) if labels is not False else []
+    if set(texts) & set(marks or (by_name(table, "label", []) if labels and len(table.names) == 2 else ())):
         raise GfnetError(f"{table.source}: the text and the label are the same column; pass --text and --label")
-    return columns
+    texts = texts or [guess(table, "text", marks or by_name(table, "label", []))]
+    try:
+        return texts, marks if marks or labels is False else [guess(table, "label", texts)]
+    except GfnetError as error:
+        if labels:
+            raise
+        log.warning("no labels were found: %s", error)
+        return texts, []
+
+
+def _labels(table: Table, columns: list[int], separator: str | None) -> list[Label | None]:
+    if len(columns) > 1:
+        return marked_labels({_name(table, i).strip(): table.columns[i] for i in columns}, table.source)
+    if not columns:
+        return [None] * len(table.columns[0])
+    return as_labels(table.columns[columns[0]], _where(table, columns[0]), separator)
 
 
 def read_corpus(
     source: str,
     *,
-    labels: bool = True,
-    text: str | None = None,
-    label: str | None = None,
+    labels: bool | None = True,
     keep: Sequence[str] = (),
-    encoding: str | None = None,
-    header: bool | None = None,
-    split: str = "train",
+    usual: Mapping[str, Any] | None = None,
+    **given: Any,
 ) -> Corpus:
-    """Reads a file or a `datasets` name. Without `labels`, any label column is left unread."""
-    given = [plain(name) for name in (text, label) if name and not name.isdecimal()]
-    table = open_table(source, split, encoding, {*USUAL_NAMES["text"], *USUAL_NAMES["label"], *given}, header)
+    """Reads a file, a folder, `-` or a `datasets` name, under the `Options` given.
+
+    With `labels` false, any label column is left unread, and with None there need not be one.
+    `usual` is another corpus's `reading`, which holds here too as far as the table has those columns.
+    """
+    options, usual = Options(**given), usual or {}
+    wider = {role: [*getattr(options, role), *usual.get(role, ())] for role in ("text", "label")}
+    table = open_table(source, replace(options, **wider), bool(labels))  # type: ignore[arg-type]
     if not table.columns or not table.columns[0]:
         raise GfnetError(f"{source} has no rows")
-    columns = _columns(table, {"text": text, "label": label if labels else None}, ("text", "label")[: 1 + labels])
-    texts = _strings(table, columns[0])
-    used = " and ".join(repr(table.names[i] or i + 1) for i in columns)
-    log.info("%s: %s rows of %s", source, f"{len(texts):,}", used)
-    return Corpus(
-        texts,
-        [name or None for name in _strings(table, columns[1])] if labels else [None] * len(texts),
-        {table.names[table.find(name)] or name: table.columns[table.find(name)] for name in keep},
-    )
+    known = {role: usual[role] for role in wider if role in usual and all(map(table.has, usual[role]))}
+    options = Options(**{**usual, "text": (), "label": (), **known, **{k: v for k, v in given.items() if v}})
+
+    texts, marks = _columns(table, options, labels)
+    if len(usual.get("text", ())) > len(texts) and not given.get("text"):
+        log.warning("the model was trained on the columns %s together, which %s lacks", usual["text"], source)
+    parts = [as_texts(table.columns[i], _where(table, i)) for i in texts]
+    joined = parts[0] if len(parts) == 1 else [JOINT.join(filter(None, own)) for own in zip(*parts, strict=True)]
+    log.info("%s: %s rows of %s", source, f"{len(joined):,}", ", ".join(repr(_name(table, i)) for i in texts + marks))
+    reading: dict[str, Any] = {"label_separator": options.label_separator}
+    for role, columns in (("text", texts), ("label", marks)):
+        if columns and all(table.names[i] for i in columns):
+            reading[role] = [table.names[i] for i in columns]
+    kept = {_name(table, i): table.columns[i] for i in table.find_all(keep)}
+    return Corpus(joined, _labels(table, marks, options.label_separator), kept, reading)

@@ -80,10 +80,15 @@ def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
 
 
 def make_split(
-    corpus: Corpus, share: float, seed: int, valid: Corpus | None = None, unlabelled: Corpus | None = None
+    corpus: Corpus,
+    share: float,
+    seed: int,
+    valid: Corpus | None = None,
+    unlabelled: Corpus | None = None,
+    classes: list[str] | None = None,
 ) -> Split:
     """Holds out `valid` if it is given, else a share of the corpus. Refuses what cannot train."""
-    classes = sorted(count_classes(corpus.labels))
+    classes = sorted(classes or count_classes(corpus.labels))
     if len(classes) < 2:
         raise GfnetError(f"training needs two classes or more; the labels are {classes}")
     if len(classes) > MAX_CLASSES:

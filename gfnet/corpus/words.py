@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, count
 
@@ -18,6 +18,7 @@ UNKNOWN = -1
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUN = regex.compile(rf"[\w&&[{_UNSPACED}]]+", regex.VERSION1)
 _WORD = regex.compile(rf"[\w--[{_UNSPACED}]]+(?:'[a-z]+)?|{_RUN.pattern}|[\p{{So}}!?]", regex.VERSION1)
+_ANY_CASE = regex.compile(_WORD.pattern.replace("a-z", "a-zA-Z"), regex.VERSION1)
 
 # Function words alone. Negations change a text's meaning, so they stay.
 STOP_WORDS = frozenset(
@@ -45,6 +46,14 @@ def segment(text: str) -> list[str]:
     if text.isascii() and text.isalnum():
         return [text.lower()]
     return _runs(text) if text.isascii() else [word for run in _runs(text) for word in _words_of(run)]
+
+
+def word_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
+    """Each word as `segment` spells it, and where it stands in the text as it was written."""
+    for match in _ANY_CASE.finditer(text.replace("’", "'")):
+        start = match.start()
+        for word in _words_of(match[0]):
+            yield unicodedata.normalize("NFKC", word).casefold(), (start, start := start + len(word))
 
 
 def _spell(text: str) -> list[str]:

@@ -22,6 +22,7 @@ class Encoder(nn.Module, ABC):
     model: Any  # transformers' own, if the encoder can be tuned
     width: int
     windows: Windower
+    most_tokens = 2**20  # in a call
     settings: dict[str, Any]  # the architecture, as in `config.json`
 
     @property
@@ -45,7 +46,8 @@ class Encoder(nn.Module, ABC):
 
     @property
     def tokens_per_call(self) -> int:
-        return TOKENS_PER_CALL[self.device.type] * (torch.get_num_threads() if self.device.type == "cpu" else 1)
+        threads = torch.get_num_threads() if self.device.type == "cpu" else 1
+        return min(self.most_tokens, TOKENS_PER_CALL[self.device.type] * threads)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.arithmetic == "bf16")

@@ -34,10 +34,11 @@ class Encoded(NamedTuple):
 class EncoderStack(nn.Module):
     """Joins the encoders' mean-pooled vectors (deep fusion, eq. 4)."""
 
-    def __init__(self, encoders: Iterable[Encoder]) -> None:
+    def __init__(self, encoders: Iterable[Encoder], most_tokens: int = Encoder.most_tokens) -> None:
         super().__init__()
         self.members = list(encoders)
         for number, encoder in enumerate(self.members):
+            encoder.most_tokens = most_tokens
             self.add_module(str(number), encoder)
 
     @classmethod
@@ -48,13 +49,13 @@ class EncoderStack(nn.Module):
             from gfnet.encoders.stock import StockEncoder  # takes seconds, and some models have no encoder
 
             encoders.append(StockEncoder(source, config.window, config.precision))
-        return cls(encoders).freeze(True)
+        return cls(encoders, config.pass_tokens).freeze(True)
 
     @classmethod
     def restore(cls, folders: Sequence[Path], config: Config, device: torch.device) -> Self:
         """Encoders that gfnet saved, for prediction."""
         if arithmetic_on(device, config.precision) == "int16" and all(map(can_open, folders)):
-            return cls(StoredEncoder(folder, config.window) for folder in folders)
+            return cls((StoredEncoder(folder, config.window) for folder in folders), config.pass_tokens)
         return cls.load(map(str, folders), config).to(device)
 
     def freeze(self, frozen: bool) -> Self:

@@ -85,6 +85,10 @@ class Windower:
         if self.room < 1:
             raise GfnetError(f"a window of {window} tokens leaves no room for text")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state
+        self.tokenizer.encode_special_tokens = True  # a tokenizer's pickle leaves this out
+
     def __call__(self, texts: Sequence[str], sentences: Sequence[list[int]] = ()) -> Windows:
         """`sentences` gives the characters at which each text's sentences start. Without it, a text is one."""
         spans = [slice(first, first + TEXTS_PER_CALL) for first in range(0, len(texts), TEXTS_PER_CALL)]

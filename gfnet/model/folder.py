@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Self
 
 import safetensors.numpy
 import torch
@@ -22,6 +22,7 @@ from safetensors.torch import load_file, save_file
 
 import gfnet
 from gfnet.config import Config
+from gfnet.corpus.arrays import LabelType
 from gfnet.corpus.duplicates import Seen
 from gfnet.corpus.words import Vocabulary
 from gfnet.encoders.stack import EncoderStack
@@ -43,7 +44,8 @@ class Manifest(BaseModel):
     files: Annotated[str, Field(pattern=r"^model-\d+$")]
     classes: list[str]
     shapes: dict[str, Shape]
-    label_type: Literal["str", "int", "float", "bool"]
+    label_type: LabelType
+    reading: dict[str, Any]
     fusion: Fusion
     curves: dict[str, list[dict[str, float]]]
     config: Config
@@ -62,9 +64,8 @@ def _read_manifest(folder: Path) -> Manifest:
         raise GfnetError(f"{folder} is not a model folder: it has no {MANIFEST}")
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise GfnetError(f"{folder} has the newer format {fields['format_version']}; upgrade gfnet to read it")
-        return Manifest.model_validate(fields)
+        if fields["format_version"] <= FORMAT_VERSION:
+            return Manifest.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
         raise GfnetError(
@@ -72,12 +73,15 @@ def _read_manifest(folder: Path) -> Manifest:
         ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise GfnetError(f"{folder / MANIFEST} is damaged: {error}") from error
+    raise GfnetError(f"{folder} has the newer format {fields['format_version']}; upgrade gfnet to read it")
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Fails now, not after hours of training, if a model cannot be saved there."""
     if (folder / MANIFEST).exists() and not overwrite:
-        raise GfnetError(f"{folder} already holds a model; pass --overwrite to replace it")
+        raise GfnetError(
+            f"{folder} already holds a model; pass --overwrite, or in Python overwrite=True, to replace it"
+        )
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -105,6 +109,7 @@ def _write_files(model: Model, files: Path) -> None:
         "classes": model.classes,
         "shapes": {name: asdict(view.shape) for name, view in model.views.items()},
         "label_type": model.label_type,
+        "reading": model.reading,
         "fusion": asdict(model.fusion),
         "curves": model.record.curves,
         "config": model.config.model_dump(),
@@ -154,5 +159,14 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
     views = {name: view.to(device).eval() for name, view in views.items()}
     record = Record(seen, manifest.curves)
     return Model(
-        config, manifest.classes, vocabulary, stack, views, manifest.fusion, record, device, manifest.label_type
+        config,
+        manifest.classes,
+        vocabulary,
+        stack,
+        views,
+        manifest.fusion,
+        record,
+        device,
+        manifest.label_type,
+        manifest.reading,
     )

@@ -23,7 +23,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from gfnet.config import Config, Section
+from gfnet.config import Config, flatten
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 from gfnet.ranks import Ranks
@@ -39,23 +39,18 @@ Tensors = dict[str, Tensor]
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
-    facts: dict[str, Any] = {}
-    for key, value in config.model_dump(mode="json").items():
-        nested = isinstance(getattr(config, key), Section)
-        own = {f"{key}.{name}": each for name, each in value.items()} if nested else {key: value}
-        facts |= {f"the setting {name}": each for name, each in own.items() if name not in FREE_SETTINGS}
-    return facts
+    return {f"the setting {name}": value for name, value in flatten(config).items() if name not in FREE_SETTINGS}
 
 
 def _read(folder: Path) -> tuple[int, dict[str, Any]]:
     try:
         number = int((folder / LATEST).read_text())
         run = json.loads((folder / f"{number:08}" / "run.json").read_bytes())
-        if run["format_version"] > FORMAT_VERSION:
-            raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
-        return number, run | {"identity": dict(run["identity"])}
+        if run["format_version"] <= FORMAT_VERSION:
+            return number, run | {"identity": dict(run["identity"])}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
+    raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
 
 
 def saved_parts(out: Path) -> int | None:

@@ -68,7 +68,7 @@ class Run:
             documents = self.documents.take(rows)
             if afresh:
                 documents = replace(documents, vectors=self._vectors_now(rows, "held-out documents"))
-            own.append(gather_logits(run_views(views, documents.to(self.ranks.device))))
+            own.append(gather_logits(run_views(views, documents.to(self.ranks.device), self.config)))
         blocks = [block for blocks in self.ranks.gather(own) for block in blocks]
         return {name: np.concatenate([block[name] for block in blocks]) for name in views}
 

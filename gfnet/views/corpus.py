@@ -84,6 +84,10 @@ class CorpusView(View):
         view.degrees.copy_(torch.from_numpy(view.neighbours.keyword_degrees()))
         return view
 
+    @property
+    def keywords(self) -> Keywords:
+        return Keywords(self.words.numpy(force=True), self.idf.numpy(force=True))
+
     def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
         nodes, wiring, _ = self._last_layer(documents, draw)
         vector = self.second_attention(nodes, wiring).mean(1)
@@ -119,8 +123,7 @@ class CorpusView(View):
 
     def _last_layer(self, documents: Documents, draw: Draw | None) -> tuple[Tensor, Wiring, Block]:
         """What the documents and their keywords send in it, and along which edges."""
-        settings = self.settings
-        keywords = Keywords(self.words.numpy(force=True), self.idf.numpy(force=True))
+        settings, keywords = self.settings, self.keywords
         links = keywords.links(documents.words)
         block = document_block(links, settings.edge_weights, settings.link_dropout, draw.rng if draw else None)
         inputs = self.normalise(documents.vectors)
