@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 
-def offsets_of(lengths: ArrayLike) -> np.ndarray:
+def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
     """Where each row starts, followed by the total."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.asarray(lengths, np.int64).cumsum(out=offsets[1:])
+    return offsets
 
 
 def owners(lengths: np.ndarray) -> np.ndarray:
@@ -19,14 +19,23 @@ def owners(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def runs_from(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
+    """Each row's consecutive numbers from its start, end to end."""
+    offsets = offsets_of(lengths)
+    numbers = np.arange(offsets[-1])
+    numbers += np.repeat(starts - offsets[:-1], lengths)
+    return numbers
+
+
 def places(lengths: np.ndarray) -> np.ndarray:
     """The place of each flat element within its row."""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+    return runs_from(0, lengths)
 
 
 def cut(items: np.ndarray, costs: np.ndarray, budget: int) -> list[np.ndarray]:
     """Runs of neighbouring items, at least one. A run ends with the item that takes it past the budget."""
+    if costs.sum() < budget:
+        return [items]
     return np.split(items, np.flatnonzero(np.diff(offsets_of(costs)[:-1] // budget)) + 1)
 
 
@@ -38,9 +47,13 @@ class Ragged:
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> Self:
-        offsets = offsets_of([len(row) for row in rows])
-        return cls(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
+    def of(cls, rows: Iterable[Iterable[int]]) -> Self:
+        """Given iterators, it makes no list for a row, which would keep the garbage collector busy."""
+        values, offsets = list[int](), [0]
+        for row in rows:
+            values.extend(row)
+            offsets.append(len(values))
+        return cls(np.fromiter(values, np.int32, len(values)), np.array(offsets, np.int64))
 
     @classmethod
     def join(cls, parts: Iterable["Ragged"]) -> Self:
@@ -56,16 +69,12 @@ class Ragged:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
-
-    def spans(self, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
-        """New rows, each a run of the flat values."""
-        offsets = offsets_of(lengths)
-        return Ragged(self.values.take(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), 0), offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def take(self, rows: np.ndarray) -> "Ragged":
         starts = self.offsets[rows]
-        return self.spans(starts, self.offsets[rows + 1] - starts)
+        lengths = self.offsets[rows + 1] - starts
+        return Ragged(self.values.take(runs_from(starts, lengths), 0), offsets_of(lengths))
 
     def where(self, keep: np.ndarray) -> "Ragged":
         """The same rows, holding only the values that `keep` marks."""

@@ -1,5 +1,6 @@
 """Texts as sequences of numbered words. Only the graphs and the n-grams read these."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ UNKNOWN = -1
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUN = regex.compile(rf"[\w&&[{_UNSPACED}]]+", regex.VERSION1)
 _WORD = regex.compile(rf"[\w--[{_UNSPACED}]]+(?:'[a-z]+)?|{_RUN.pattern}|[\p{{So}}!?]", regex.VERSION1)
+_ASCII_WORD = re.compile(r"\w+(?:'[a-z]+)?|[!?]", re.ASCII)  # the same on ASCII, and much quicker
 _ANY_CASE = regex.compile(_WORD.pattern.replace("a-z", "a-zA-Z"), regex.VERSION1)
 
 # Function words alone. Negations change a text's meaning, so they stay.
@@ -43,9 +45,9 @@ def _words_of(run: str) -> Iterable[str]:
 
 
 def segment(text: str) -> list[str]:
-    if text.isascii() and text.isalnum():
-        return [text.lower()]
-    return _runs(text) if text.isascii() else [word for run in _runs(text) for word in _words_of(run)]
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
+    return [word for run in _runs(text) for word in _words_of(run)]
 
 
 def word_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -74,8 +76,8 @@ def _is_unspaced(word: str) -> bool:
 def _number(texts: Sequence[str], number_of: Callable[[str], int], cut: Callable[[str], list[str]] = segment) -> Ragged:
     """No word spans a space, so each distinct piece between spaces is cut only once."""
     places: dict[str, int] = defaultdict(count().__next__)
-    pieces = Ragged.of([list(map(places.__getitem__, text.split())) for text in texts])
-    words = Ragged.of([list(map(number_of, cut(piece))) for piece in places]).take(pieces.values)
+    pieces = Ragged.of(map(places.__getitem__, text.split()) for text in texts)
+    words = Ragged.of(map(number_of, cut(piece)) for piece in places).take(pieces.values)
     return Ragged(words.values, words.offsets[pieces.offsets])
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gfnet.encoders.windows import Windower, Windows
-from gfnet.ragged import Ragged, owners
+from gfnet.ragged import Ragged, offsets_of, owners
 
 # A CPU's core is fastest while a layer's activations stay in its cache; a GPU needs far more to be busy.
 TOKENS_PER_CALL = {"cpu": 1024, "cuda": 32768}
@@ -73,9 +74,6 @@ class Encoder(nn.Module, ABC):
 
 
 def sum_runs(values: Tensor, lengths: np.ndarray) -> Tensor:
-    """Adds up neighbouring rows. On a CPU, `segment_reduce` walks down the columns and is four times slower."""
-    if values.is_cpu:
-        return values.new_zeros(len(lengths), *values.shape[1:]).index_add_(
-            0, torch.from_numpy(owners(lengths)), values
-        )
-    return torch.segment_reduce(values, "sum", lengths=torch.tensor(lengths, device=values.device), unsafe=True)
+    """Adds up neighbouring rows. On a CPU, `segment_reduce` and `index_add` take several times as long."""
+    rows, starts = torch.arange(len(values), device=values.device), torch.from_numpy(offsets_of(lengths)[:-1])
+    return functional.embedding_bag(rows, values, starts.to(values.device), mode="sum")

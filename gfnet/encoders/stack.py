@@ -66,8 +66,8 @@ class EncoderStack(nn.Module):
     def widths(self) -> list[int]:
         return [encoder.width for encoder in self.members]
 
-    def tokenize(self, texts: Sequence[str]) -> list[Windows]:
-        starts = list(map(sentence_starts, texts)) if self.members else []
+    def tokenize(self, texts: Sequence[str], sentences: bool = True) -> list[Windows]:
+        starts = list(map(sentence_starts, texts)) if sentences and self.members else []
         return [encoder.windows(texts, starts) for encoder in self.members]
 
     def forward(self, tokens: Sequence[Windows]) -> Tensor:
@@ -81,7 +81,8 @@ class EncoderStack(nn.Module):
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         vectors: list[np.ndarray] = [np.empty((len(distinct), 0), np.float32)]
         means, offsets = [], np.arange(len(distinct) + 1)
-        for number, (encoder, windows) in enumerate(zip(self.members, self.tokenize(list(distinct)), strict=True), 1):
+        tokens = self.tokenize(list(distinct), sentences or cached)  # the cache serves every view
+        for number, (encoder, windows) in enumerate(zip(self.members, tokens, strict=True), 1):
             sums = _sentence_sums(encoder, windows, cached, f"encoder {number}/{len(self.members)} on {what}")
             offsets = windows.sentences.offsets
             vectors.append(np.add.reduceat(sums, offsets[:-1]) / windows.sizes[:, None].astype(np.float32))

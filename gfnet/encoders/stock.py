@@ -59,6 +59,8 @@ class _InPython:
         rows = zip(batch["input_ids"], batch["special_tokens_mask"], strict=True)
         return [SimpleNamespace(ids=ids, special_tokens_mask=mask, offsets=None) for ids, mask in rows]
 
+    encode_batch_fast = encode_batch
+
 
 class StockEncoder(Encoder):
     def __init__(self, source: str, window: int, precision: str) -> None:

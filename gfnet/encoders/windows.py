@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gfnet.errors import GfnetError
-from gfnet.ragged import Ragged, offsets_of, owners, places
+from gfnet.ragged import Ragged, offsets_of, owners, places, runs_from
 
 TEXTS_PER_CALL = 2048
 
@@ -64,7 +64,7 @@ class Excerpts(NamedTuple):
 
     def read(self, which: np.ndarray) -> Windows:
         counts = self.counts[which]
-        return Windows.grouped(self.tokens.take(np.repeat(self.firsts[which], counts) + places(counts)), counts)
+        return Windows.grouped(self.tokens.take(runs_from(self.firsts[which], counts)), counts)
 
 
 class Windower:
@@ -101,7 +101,7 @@ class Windower:
 
         offsets = offsets_of(lengths + len(self.prefix) + len(self.suffix))
         framed = np.empty(offsets[-1], np.int32)
-        moved = np.repeat(offsets[:-1] + len(self.prefix), lengths) + places(lengths)
+        moved = runs_from(offsets[:-1] + len(self.prefix), lengths)
         framed[moved] = body.values
         framed[offsets[:-1, None] + np.arange(len(self.prefix))] = self.prefix
         framed[offsets[1:, None] + np.arange(-len(self.suffix), 0)] = self.suffix
@@ -117,7 +117,9 @@ class Windower:
 
     def _tokenize(self, texts: Sequence[str], sentences: Sequence[list[int]]) -> tuple[Ragged, Ragged]:
         """Each text's tokens, and the place among them where each of its sentences opens."""
-        encodings = self.tokenizer.encode_batch(list(texts), add_special_tokens=False)
+        needs_offsets = any(len(starts) > 1 for starts in sentences)
+        encode = self.tokenizer.encode_batch if needs_offsets else self.tokenizer.encode_batch_fast
+        encodings = encode(list(texts), add_special_tokens=False)
         rows = [encoding.ids for encoding in encodings]
         if not self.prefix and not self.suffix:  # an empty text would leave nothing to pool
             rows = [row or [self.filler] for row in rows]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array, vstack
 
-from gfnet.ragged import Ragged, cut, offsets_of, places
+from gfnet.ragged import Ragged, cut, offsets_of, runs_from
 from gfnet.store import Store
 from gfnet_kernels.threads import run_rows
 
@@ -23,8 +23,11 @@ OCCURRENCES_AT_ONCE = 2**25
 
 @numba.njit(cache=True)
 def _own_windows(tokens: ndarray, offsets: ndarray, window: int, totals: ndarray) -> ndarray:
-    """Each token's first and end window start, from its own place. Adds up each keyword's occurrences and windows."""
-    intervals, previous = np.zeros((len(tokens), 2), np.int16), np.full(totals.shape[1], -1)
+    """From each token's place: its first and its end window start, and where those windows end.
+
+    It also adds up each keyword's windows and occurrences.
+    """
+    intervals, previous = np.zeros((len(tokens), 3), np.int16), np.full(totals.shape[1], -1)
     for document in range(len(offsets) - 1):
         begin, end = offsets[document], offsets[document + 1]
         totals[0, -1] += max(min(1, end - begin), end - begin - window + 1)  # the last column counts all windows
@@ -34,6 +37,7 @@ def _own_windows(tokens: ndarray, offsets: ndarray, window: int, totals: ndarray
                 high = min(place, max(begin, end - window)) + 1
                 low = min(max(begin, place - window + 1, previous[keyword] + 1), high)
                 intervals[place, 0], intervals[place, 1] = low - place, high - place
+                intervals[place, 2] = (min(end, high + window - 1) if low < high else low) - place
                 previous[keyword] = place
                 totals[0, keyword] += high - low
                 totals[1, keyword] += 1
@@ -62,7 +66,7 @@ def _count_pairs(first: int, last: int, index: tuple, window: int, alone: ndarra
         keyword, count = keywords[row], 0
         for own in found[starts[row] : starts[row + 1]]:
             low, high = own + intervals[own, 0], own + intervals[own, 1]
-            for near in range(low, min(len(tokens), high + window - 1) if low < high else low):
+            for near in range(low, own + intervals[own, 2]):
                 shared = max(0, min(high, near + intervals[near, 1]) - max(low, near + intervals[near, 0]))
                 other = tokens[near]  # a word that is no keyword has no windows, and falls on the last entry
                 met[count] = other
@@ -91,7 +95,7 @@ def _rows_of(keywords: ndarray, marked: list[ndarray], totals: ndarray, window: 
     room = offsets_of(np.minimum(2 * window * frequency[keywords], most))
     degrees, neighbours, ratios = np.zeros(len(keywords), np.int64), np.empty(room[-1], np.int32), np.empty(room[-1])
     run_rows(_count_pairs, starts, index, window, alone, (room, degrees, neighbours, ratios))
-    used = np.repeat(room[:-1], degrees) + places(degrees)
+    used = runs_from(room[:-1], degrees)
     fields = np.log(ratios[used]).astype(np.float32), neighbours[used], offsets_of(degrees)
     return csr_array(fields, (len(keywords), len(alone) - 1))
 

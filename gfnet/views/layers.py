@@ -62,7 +62,9 @@ class Attention(Layer):
 
 
 def _scores(nodes: Tensor, vectors: Tensor) -> Tensor:
-    """Each head's part of a node times that head's vector. One thin product needs no [nodes, H, D] in between."""
+    """Each head's part of a node times its vector. For many nodes, a thin product spares a [nodes, H, D]."""
+    if len(nodes) < 256:
+        return (nodes.unflatten(1, vectors.shape) * vectors).sum(-1)
     return nodes @ (torch.eye(len(vectors), device=nodes.device)[:, :, None] * vectors).flatten(1).T
 
 

@@ -37,7 +37,7 @@ class Vote(nn.Module):
 
     def forward(self, sentences: Ragged) -> Tensor:
         """[documents, classes]: the log of each class's share of the vote, or with several labels its log-odds."""
-        scales = self.sharpness.repeat_interleave(torch.tensor(self.widths, device=self.keys.device))
+        scales = torch.cat([own.expand(width) for own, width in zip(self.sharpness, self.widths, strict=True)])
         return self._logits((self._summaries(sentences) * scales) @ self.keys.T)
 
     def fit(self, documents: Documents, rows: np.ndarray, labels: np.ndarray) -> None:

@@ -26,6 +26,6 @@ def read_lines(source: str, text: str) -> Table:
 
 
 def read_fasttext(source: str, text: str) -> Table:
-    lines = _lines(text.rstrip("\n"))
+    lines = _lines(text.rstrip())
     labels = [[name.removesuffix(",") for name in LABEL.findall(line)] or None for line in lines]
     return Table.of(source, {"text": [LABEL.sub("", line) for line in lines], "label": labels})

@@ -15,7 +15,7 @@ from gfnet_kernels.transformer import int16
 
 MULTIPLE = 2 * PANEL  # of both sides of a weight
 BLOCK = 64  # rows that meet a panel while it is in the cache
-PRODUCTS_PER_UNIT = 8192  # of the work that `run_rows` counts
+PRODUCTS_PER_UNIT = 2048  # of the work that `run_rows` counts; few rows wait on memory, and gain from threads early
 
 
 class Panels(NamedTuple):

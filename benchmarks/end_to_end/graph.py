@@ -1,17 +1,17 @@
 """From texts to the document–keyword graph, beside scikit-learn with SciPy's sparse products."""
 
-from functools import partial
+from argparse import Namespace
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from benchmarks.timing import load_texts, parser_for, print_header, race
+from benchmarks.timing import RACE, load_texts, print_table, race
 from gfnet.config import GraphSettings
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.words import STOP_WORDS
 from gfnet.graphs.corpus import build_corpus_graph
-from gfnet.ragged import Ragged, owners, places
+from gfnet.ragged import Ragged, offsets_of, owners, places, runs_from
 
 SETTINGS = GraphSettings(neighbours=None)  # the peer does not prune either
 
@@ -34,7 +34,8 @@ def sparse_products(texts: list[str]) -> object:
     tokens = Ragged.of([[numbers.get(word, -1) for word in words] for words in documents])
     counts = np.maximum(1, tokens.lengths - SETTINGS.window + 1)
     document = owners(counts)
-    windows = tokens.spans(tokens.offsets[document] + places(counts), tokens.lengths.clip(0, SETTINGS.window)[document])
+    sizes = tokens.lengths.clip(0, SETTINGS.window)[document]
+    windows = Ragged(tokens.values[runs_from(tokens.offsets[document] + places(counts), sizes)], offsets_of(sizes))
     windows = windows.where(windows.values >= 0)
     holds = csr_array((np.ones(len(windows.values), np.float32), windows.values, windows.offsets))
     holds.sum_duplicates()
@@ -46,14 +47,10 @@ def sparse_products(texts: list[str]) -> object:
     return tfidf[:, keywords], pairs
 
 
-def main() -> None:
-    arguments = parser_for(__doc__, "mr", "r52", "ohsumed").parse_args()
-    print_header("numba", "scikit-learn", "scipy")
-    for name in arguments.corpora:
+def run(arguments: Namespace) -> None:
+    print_table(*RACE)
+    for name in ("mr", "r52", "ohsumed", "tweet_emoji"):
         texts = load_texts(arguments.data, name, "train", "test")
-        contenders = {"gfnet": partial(gfnet, texts), "scikit-learn + SciPy": partial(sparse_products, texts)}
-        race(f"{name}, {len(texts):,} texts", contenders, arguments.rounds)
-
-
-if __name__ == "__main__":
-    main()
+        contenders = {"gfnet": gfnet, "scikit-learn + SciPy": sparse_products}
+        work = {key: lambda _, build=build, own=texts: build(own) for key, build in contenders.items()}
+        race(f"{name}, {len(texts):,} texts", work, arguments.rounds)

@@ -1,0 +1,1 @@
+"""Every command and Python method, beside what a user would otherwise run."""
