@@ -25,12 +25,16 @@ SHAPES = {
 
 
 def zipf_corpus(lengths: np.ndarray, seed: int = 0) -> Corpus:
-    """A word's chance falls as 1 / (rank + 2.7). A tenth of a text's words are shifted in rank by its class."""
+    """A word's chance falls as 1 / (rank + 2.7). A tenth of a text's words are shifted in rank by its class.
+
+    Another tenth repeat one word, as real texts do. Otherwise no common word would become a keyword, and so a hub.
+    """
     rng, texts = np.random.default_rng(seed), []
     labels, reach = rng.integers(CLASSES, size=len(lengths)), np.log1p(len(WORDS) / 2.7)
     for length, label in zip(lengths, labels, strict=True):
         ranks = (2.7 * np.expm1(reach * rng.random(length))).astype(np.int64)
         ranks[: length // 10] += 100 * (1 + label)
+        ranks[length - length // 10 :] = ranks[length // 2]
         texts.append(" ".join(WORDS[ranks % len(WORDS)]))
     return Corpus(texts, list(map(str, labels)))
 

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from typing import Any
 
 import matplotlib
@@ -105,6 +106,15 @@ def densities(weights: Mapping[str, np.ndarray]) -> str:
     return _svg(figure)
 
 
+def _part_labels(places: Mapping[str, np.ndarray]) -> None:
+    """Lifts each label clear of those below it. The layout spans about 2 × 2."""
+    rising = sorted(places, key=lambda word: places[word][1])
+    for lower, upper in combinations(rising, 2):
+        across, above = np.abs(places[upper] - places[lower])
+        if across < 0.012 * (len(_short(lower)) + len(_short(upper)) + 2) and above < 0.09:
+            places[upper][1] = places[lower][1] + 0.09
+
+
 def keyword_graph(links: Sequence[tuple[int, str, float]], groups: Sequence[str], colours: Mapping[str, str]) -> str:
     """Each link is a document's row, a keyword and a weight."""
     figure, [panel] = _figure(9, 6)
@@ -112,6 +122,7 @@ def keyword_graph(links: Sequence[tuple[int, str, float]], groups: Sequence[str]
     spread = dict(networkx.all_pairs_shortest_path_length(graph))
     far = 1 + max(max(own.values()) for own in spread.values())
     places = networkx.kamada_kawai_layout(graph, {a: {b: own.get(b, far) for b in graph} for a, own in spread.items()})
+    _part_labels({node: place for node, place in places.items() if isinstance(node, str)})
     for row, keyword, weight in links:
         panel.plot(*np.transpose([places[row], places[keyword]]), color=GREY, linewidth=0.4 + 3 * weight, zorder=1)
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": GREY}
