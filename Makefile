@@ -19,7 +19,7 @@ lint: .venv/installed
 READY = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
 gpu-check:
-	$(READY) -m benchmarks.gpu_check
+	$(READY) -m benchmarks.gpu_check $(OPTIONS)
 
 gpu-tune:
 	PYTHONPATH="kernels:$$PYTHONPATH" $(READY) -m benchmarks.kernels.tune $(OPTIONS)

@@ -1,4 +1,4 @@
-"""Runs every GPU parity test and microbenchmark, offline, in under 8 minutes. A failure stops nothing else.
+"""Runs every GPU parity test and benchmark, offline, in under 8 minutes. A failure stops nothing else.
 
 Without a GPU this is a rehearsal: Triton's interpreter runs the tests, and the benchmarks are tiny.
 """
@@ -26,12 +26,15 @@ TESTS = {
     "flash-tests": ["tests/test_flash.py"],
 }
 # They run one at a time, and each gets this share of the time that is then left.
-BENCHMARKS = {"attention": 0.6, "cell": 0.55, "scan": 1.0}
+BENCHMARKS = {"attention": 0.35, "tuning": 0.6, "cell": 0.55, "scan": 1.0}
+SHORT_RUN = "short-run"  # it runs beside the tests
 
 
 def run(name: str, arguments: list[str], seconds: float | None, out: Path) -> bool:
-    """Needs no install: the packages come from this checkout."""
-    paths = os.pathsep.join(filter(None, [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH")]))
+    """Needs no install: the packages come from this checkout, and any that the machine lacks from `build/site`."""
+    paths = os.pathsep.join(
+        filter(None, [str(ROOT), str(ROOT / "kernels"), os.environ.get("PYTHONPATH"), str(ROOT / "build/site")])
+    )
     environment = {**os.environ, "PYTHONPATH": paths, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
     start, log = time.monotonic(), out / f"{name}.log"
     with log.open("w") as file:
@@ -49,19 +52,28 @@ def run(name: str, arguments: list[str], seconds: float | None, out: Path) -> bo
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("build/gpu-check"), help="for logs, results and plots")
-    out, end, gpu = parser.parse_args().out.absolute(), time.monotonic() + SECONDS, torch.cuda.is_available()
+    steps = [*TESTS, SHORT_RUN, *BENCHMARKS]
+    parser.add_argument(
+        "--only", nargs="+", choices=steps, default=steps, help="these steps, which then share the time"
+    )
+    options, end, gpu = parser.parse_args(), time.monotonic() + SECONDS, torch.cuda.is_available()
+    out, shares = options.out.absolute(), {name: share for name, share in BENCHMARKS.items() if name in options.only}
     out.mkdir(parents=True, exist_ok=True)
     print(torch.cuda.get_device_name() if gpu else "There is no GPU, so this is a rehearsal, without time limits.")
 
     def test(name: str) -> bool:
-        arguments = ["pytest", "-q", "-rs", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider", *TESTS[name]]
+        pytest = ["pytest", "-q", "-rs", "--tb=short", "--show-capture=no", "-p", "no:cacheprovider"]
+        arguments = [*pytest, *TESTS[name]] if name in TESTS else ["benchmarks.short_run"]
         return run(name, arguments, TEST_SECONDS if gpu else None, out)
 
-    with ThreadPoolExecutor(len(TESTS) if gpu else torch.get_num_threads()) as pool:
-        passed = list(pool.map(test, TESTS))
-    for name, share in BENCHMARKS.items():
-        arguments = [f"benchmarks.kernels.{name}", "--out", str(out), *["--rehearse"] * (not gpu)]
-        passed.append(run(name, arguments, share * (end - time.monotonic()) if gpu else None, out))
+    with ThreadPoolExecutor(len(TESTS) + 1 if gpu else torch.get_num_threads()) as pool:
+        passed = list(pool.map(test, [name for name in options.only if name not in BENCHMARKS]))
+    for name, share in shares.items():
+        module = (
+            ["benchmarks.end_to_end", name] if name == "tuning" else [f"benchmarks.kernels.{name}", "--out", str(out)]
+        )
+        seconds = (1 if name == list(shares)[-1] else share) * (end - time.monotonic())
+        passed.append(run(name, [*module, *["--rehearse"] * (not gpu)], seconds if gpu else None, out))
     print(f"{sum(passed)} of {len(passed)} steps passed; see {out}")
     sys.exit(not all(passed))
 

@@ -9,6 +9,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
+from gfnet.cli.outputs import serialise
 from gfnet.corpus.corpus import Corpus
 
 WORDS = np.array(
@@ -56,3 +57,9 @@ def random_encoder(shape: str, folder: Path) -> str:
     torch.manual_seed(0)
     AutoModel.from_config(config).save_pretrained(path)
     return str(path)
+
+
+def write_rows(corpus: Corpus, path: Path) -> Path:
+    records = ({"text": text, "label": label} for text, label in zip(corpus.texts, corpus.labels, strict=True))
+    path.write_bytes(b"".join(serialise(records, path.suffix)))
+    return path

@@ -134,7 +134,7 @@ class TuningSchedule(Schedule):
         0.25, description="The embeddings and this share of the lowest layers stay fixed; `null` tunes everything"
     )
     batch_tokens: Count | None = Field(
-        None, description="Tokens in a rank's micro-batch; `null` is 2,048 on a CPU and 8,192 on a GPU"
+        None, description="Tokens in a rank's micro-batch; `null` is 2,048 on a CPU, and 256 for each GB of a GPU"
     )
     recompute: bool = Field(False, description="Activation checkpointing: trades time for memory")
     windows: Count = Field(2, description="Adjacent windows of a document that a step reads, placed at random")

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, ByT5Tokenizer, T5Config
 
 from gfnet.corpus.sentences import sentence_starts
 from gfnet.encoders import encoder as encoder_module
@@ -133,3 +133,12 @@ def test_an_encoder_that_lacks_weights_is_refused(tiny_encoder, tmp_path):
     config.write_text(config.read_text().replace('"num_hidden_layers": 2', '"num_hidden_layers": 3'))
     with pytest.raises(GfnetError, match=r"no weights for encoder\.layer\.2"):
         StockEncoder(str(config.parent), 512, "fp32")
+
+
+def test_a_tokenizer_written_in_python(tmp_path):
+    AutoModel.from_config(
+        T5Config(vocab_size=384, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    ).save_pretrained(tmp_path)
+    ByT5Tokenizer().save_pretrained(tmp_path)
+    [windows] = EncoderStack([StockEncoder(str(tmp_path), 12, "fp32")]).tokenize(["Yes, so. No way.", ""])
+    assert (windows.tokens.lengths.tolist(), windows.sentences.values.tolist()) == ([9, 9, 1], [10, 8, 1])

@@ -11,10 +11,8 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from benchmarks.synthetic import random_encoder
+from benchmarks.synthetic import random_encoder, write_rows
 from benchmarks.timing import load_corpus, print_row, print_table
-from gfnet.cli.outputs import serialise
-from gfnet.corpus.corpus import Corpus
 
 
 def time_process(*arguments: object, text: str = "") -> tuple[float, float]:
@@ -39,14 +37,6 @@ def _row(case: str, command: str, *arguments: object, text: str = "") -> None:
     print_row(case, command, *time_process("-m", "gfnet", command, *arguments, "-q", text=text))
 
 
-def _write(corpus: Corpus, rows: int, folder: Path) -> Path:
-    own, path = corpus.take(range(rows)), folder / "rows.jsonl"
-    path.write_bytes(
-        b"".join(serialise(({"text": x, "label": y} for x, y in zip(own.texts, own.labels, strict=True)), ""))
-    )
-    return path
-
-
 def run(arguments: Namespace) -> None:
     short, long = load_corpus(arguments.data, "tweet_emoji", "train"), load_corpus(arguments.data, "ohsumed", "test")
     words = " ".join(long.texts).split()
@@ -66,7 +56,7 @@ def run(arguments: Namespace) -> None:
             ("long", long, 400),
             ("long", long, 4000),
         ):
-            case, data = f"{rows:,} {kind}, tiny encoder", _write(corpus, rows, folder)
+            case, data = f"{rows:,} {kind}, tiny encoder", write_rows(corpus.take(range(rows)), folder / "rows.jsonl")
             _row(case, "inspect", data)
             _row(
                 case,

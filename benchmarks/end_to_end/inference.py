@@ -9,6 +9,7 @@ import subprocess
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
@@ -17,6 +18,8 @@ from benchmarks.timing import RACE, load_texts, print_table, race
 from gfnet import TextClassifier
 
 CORPORA = {"short": "mr", "long": "ohsumed"}
+ROWS = (1000, 20_000)
+SINGLES = 15  # in a row, since the contender before leaves its threads spinning for a while
 BATCH = 32  # the peer's default
 WORDS = 15_000  # in a round
 
@@ -40,6 +43,11 @@ def _onnx(python: str, encoders: list[str], stack: ExitStack) -> Callable[[list[
     return encode
 
 
+def _one_by_one(call: Callable[[list[str]], object], texts: list[str], number: int) -> None:
+    for text in texts[number * SINGLES : (number + 1) * SINGLES]:
+        call([text])
+
+
 def run(arguments: Namespace) -> None:
     model = TextClassifier.load(arguments.model)
     peers = [SentenceTransformer(name) for name in model.encoders]
@@ -54,9 +62,9 @@ def run(arguments: Namespace) -> None:
         for kind, name in CORPORA.items():
             corpus = load_texts(arguments.data, name, "test", "train")
             random.Random(0).shuffle(corpus)
-            singly = {key: lambda n, call=call, own=corpus: call(own[n : n + 1]) for key, call in work.items()}
-            race(f"1 {kind}", singly, 15 * arguments.rounds)
-            for rows in (1000, 20_000):
+            singly = {key: partial(_one_by_one, call, corpus) for key, call in work.items()}
+            race(f"1 {kind}", singly, 2 + arguments.rounds, 1 / SINGLES)
+            for rows in ROWS:
                 texts = sample_batches((corpus * 3)[:rows])
                 texts = [
                     f"{text} {row}" if text in texts[:row] else text for row, text in enumerate(texts)

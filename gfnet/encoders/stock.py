@@ -1,6 +1,8 @@
 """Any Hugging Face model with its tokenizer. This is the kind of encoder that can be tuned."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -55,7 +57,8 @@ class _InPython:
         self.tokenizer = tokenizer
 
     def encode_batch(self, texts: Sequence[str], add_special_tokens: bool = True) -> list[SimpleNamespace]:
-        batch = self.tokenizer(texts, add_special_tokens=add_special_tokens, return_special_tokens_mask=True)
+        options = {"add_special_tokens": add_special_tokens, "return_special_tokens_mask": True, "verbose": False}
+        batch = self.tokenizer(texts, **options)
         rows = zip(batch["input_ids"], batch["special_tokens_mask"], strict=True)
         return [SimpleNamespace(ids=ids, special_tokens_mask=mask, offsets=None) for ids, mask in rows]
 
@@ -96,7 +99,8 @@ class StockEncoder(Encoder):
         return self.parameters()
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder, save_original_format=False)
+        with redirect_stdout(sys.stderr):  # through accelerate this imports DeepSpeed, which logs to standard output
+            self.model.save_pretrained(folder, save_original_format=False)
         self.tokenizer.save_pretrained(folder)
 
     def reader(self) -> Callable[[Ragged], Tensor]:

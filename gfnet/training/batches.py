@@ -6,6 +6,7 @@ The order derives from the seed, the epoch and the parts alone, so every rank co
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,12 +15,20 @@ from gfnet.config import Schedule, TuningSchedule
 from gfnet.encoders.windows import Windows
 from gfnet.graphs.partition import holders
 from gfnet.ragged import places
+from gfnet.ranks import Ranks
 from gfnet.training.learner import Batch
 from gfnet.views.base import Draw
 from gfnet.views.training_set import TrainingSet
 
 MIN_STEPS = 8  # in an epoch, so that a small corpus still trains, and most of it still sends messages
-BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+CPU_BATCH_TOKENS = 2048
+GPU_BYTES_PER_TOKEN = 2**22  # a few times what two base-size encoders keep for the backward pass
+
+
+def _usual_batch_tokens(ranks: Ranks) -> int:
+    """Ranks on unlike cards must still plan alike."""
+    memory = torch.cuda.get_device_properties(ranks.device).total_memory if ranks.device.type == "cuda" else 0
+    return min(ranks.gather(memory // GPU_BYTES_PER_TOKEN or CPU_BATCH_TOKENS))
 
 
 def deal(costs: np.ndarray, hands: int) -> list[np.ndarray]:
@@ -60,6 +69,10 @@ class Planner:
         documents = len(self.data.labelled)
         return min(documents, max(MIN_STEPS, -(-documents // self.schedule.batch_size)))
 
+    @cached_property
+    def _usual_tokens(self) -> int:
+        return _usual_batch_tokens(self.data.ranks)
+
     def steps(self, epoch: int, skipped: int = 0) -> Iterator[Step]:
         holding, order = self.data.holding, np.random.default_rng([self.seed, epoch]).permutation(self.data.labelled)
         order = interleave(order, holding.part_of[order], holding.parts)
@@ -88,7 +101,7 @@ class Planner:
             where = rng.random(len(rows))
             excerpts = [windows.excerpts(rows, self.schedule.windows, where) for windows in self.tokens]
             sizes = [excerpt.sizes for excerpt in excerpts]
-            costs, budget = np.max(sizes, axis=0), self.schedule.batch_tokens or BATCH_TOKENS[device.type]
+            costs, budget = np.max(sizes, axis=0), self.schedule.batch_tokens or self._usual_tokens
 
         batches, key = [], int(rng.integers(2**63))
         for number, part, hand in self._hands(rows, costs, budget):

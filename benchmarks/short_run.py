@@ -1,0 +1,42 @@
+"""A short `full` run under DeepSpeed at stage 3, whose model must then give the same labels on a CPU.
+
+On a GPU the encoders have the base sizes, with random weights. Without one they are tiny.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.synthetic import random_encoder, write_rows, zipf_corpus
+
+
+def predictions(model: Path, data: Path, **environment: str) -> list[dict]:
+    command = [sys.executable, "-m", "gfnet", "predict", model, data, "-q"]
+    return list(map(json.loads, subprocess.check_output(command, env=os.environ | environment).splitlines()))
+
+
+def main() -> None:
+    shapes = ("bert-base", "roberta-base") if torch.cuda.is_available() else ("tiny",)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        data = write_rows(zipf_corpus(np.full(1000, 60)), folder / "train.jsonl")
+        new = write_rows(zipf_corpus(np.full(40, 60), seed=1), folder / "new.jsonl")
+        launcher = ["-m", "deepspeed.launcher.runner", "--num_accelerators", "1", "--master_addr", "127.0.0.1"]
+        flags = ["--preset", "full", "--zero", "3", "--epochs", "1", "--set", "cache=false", "training.epochs=1"]
+        flags += ["--out", folder / "model", "--encoders", ",".join(random_encoder(shape, folder) for shape in shapes)]
+        subprocess.run([sys.executable, *launcher, "--module", "gfnet", "train", data, *flags], check=True)
+        here, on_cpu = predictions(folder / "model", new), predictions(folder / "model", new, CUDA_VISIBLE_DEVICES="")
+    gap = max(abs(a["probability"] - b["probability"]) for a, b in zip(here, on_cpu, strict=True))
+    differing = sum(a["label"] != b["label"] and a["probability"] > 0.55 for a, b in zip(here, on_cpu, strict=True))
+    print(f"on a CPU, {differing} clear answers differ, and probabilities by at most {gap:.4f}")
+    sys.exit(differing > 0 or gap > 0.05)
+
+
+if __name__ == "__main__":
+    main()
