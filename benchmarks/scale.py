@@ -77,7 +77,7 @@ def main() -> None:
             print_machine("deepspeed", "numba")
             building = *(f"{phase}, s" for phase in (*PHASES, "all three")), "their peak MB, all ranks"
             print_table(
-                "documents", "keywords", "edges", *building, "step, ms", "gradient, MB", "peak private MB of the run"
+                "documents", "keywords", "edges", *building, "step, ms", "sent a step, MB", "peak private MB of the run"
             )
         for documents in arguments.documents:
             cells = measure(documents, encoder, ranks, arguments.steps)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import psutil
 
 from gfnet.config import Config
 from gfnet.ranks import Ranks
 from gfnet.training.batches import Planner, Step
-from gfnet.training.engine import make_engine
 from gfnet.training.rows import Source
 from gfnet.training.stages import fit
 
@@ -19,7 +19,7 @@ class Steps(NamedTuple):
     seconds: np.ndarray  # of each, from planning to the optimiser
     tokens: np.ndarray  # real ones, over all encoders and ranks
     per_epoch: int
-    traffic: int  # bytes of gradient
+    traffic: float  # bytes that this machine sent in a step
 
     @property
     def rate(self) -> float:
@@ -31,24 +31,19 @@ class _EnoughError(Exception):
 
 
 def time_steps(config: Config, source: Source, ranks: Ranks, count: int, warm_up: int = 1) -> Steps:
-    starts, tokens, facts, plan = [], [], {}, Planner._step
+    starts, sent, tokens, facts, plan = [], [], [], {}, Planner._step
 
     def watched(self: Planner, *arguments: object) -> Step:
         starts.append(time.perf_counter())  # the step before has reported its loss, so the device is idle
+        sent.append(psutil.net_io_counters().bytes_sent)
         facts["per_epoch"] = self.steps_per_epoch
         if len(starts) > warm_up + count:
             raise _EnoughError
         tokens.append((step := plan(self, *arguments)).tokens)
         return step
 
-    def sized(learner: object, *arguments: object) -> object:
-        facts["traffic"] = sum(parameter.nbytes for parameter in learner.trained.values())
-        return make_engine(learner, *arguments)
-
-    with (
-        mock.patch.object(Planner, "_step", watched),
-        mock.patch("gfnet.training.loop.make_engine", sized),
-        suppress(_EnoughError),
-    ):
+    with mock.patch.object(Planner, "_step", watched), suppress(_EnoughError):
         fit(config, source, ranks)
-    return Steps(np.diff(starts)[warm_up:], np.array(tokens[warm_up:]), **facts)
+    return Steps(
+        np.diff(starts)[warm_up:], np.array(tokens[warm_up:]), traffic=float(np.median(np.diff(sent))), **facts
+    )

@@ -109,7 +109,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def load(cls, folder: Folder) -> Self:
         """Of `save` or of `gfnet train`. Its parameters are those that would train the model again."""
         model = load_model(Path(folder))
-        settings = model.config.model_dump(exclude={"encoders", "views", "seed", "class_weights", "parts", "zero"})
+        apart = {"encoders", "views", "seed", "class_weights", "parts"}
+        settings = model.config.model_dump(exclude=apart, exclude_defaults=True)
         named = {name: getattr(model.config, name) for name in ("encoders", "views", "seed")}
         return cls(**named, class_weight=model.config.class_weights, settings=settings)._hold(model)
 

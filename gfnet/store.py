@@ -106,6 +106,8 @@ class Store:
 @contextmanager
 def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
     """Keeps its files on the disk of `out`. One process leaves none, even if it is killed."""
+    if out is not None and ranks.rank == 0:
+        shutil.rmtree(out / SCRATCH, ignore_errors=True)  # a killed run's
     if ranks.size == 1:
         yield Store(ranks, out and next(path for path in (out, *out.absolute().parents) if path.exists()))
         return
@@ -113,7 +115,6 @@ def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
     def make() -> Path:
         if out is None:
             return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=Path.cwd()))
-        shutil.rmtree(out / SCRATCH, ignore_errors=True)
         (out / SCRATCH).mkdir(0o700, parents=True)
         return out / SCRATCH
 

@@ -11,6 +11,8 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.synthetic import random_encoder, write_rows
 from benchmarks.timing import load_corpus, print_row, print_table
 
@@ -37,13 +39,23 @@ def _row(case: str, command: str, *arguments: object, text: str = "") -> None:
     print_row(case, command, *time_process("-m", "gfnet", command, *arguments, "-q", text=text))
 
 
+def start_up(model: Path, text: str, rounds: int) -> None:
+    """These are compared with each other, so they take turns."""
+    commands = {
+        "--help": ("-m", "gfnet", "--help"),
+        "`import torch, transformers`": ("-c", "import torch, transformers"),
+    }
+    commands["predict"] = "-m", "gfnet", "predict", model, "-", "-q"
+    results = [[time_process(*command, text=text) for command in commands.values()] for _ in range(rounds)]
+    for name, medians in zip(commands, np.median(results, axis=0), strict=True):
+        print_row(f"start-up, median of {rounds}", name, *medians)
+
+
 def run(arguments: Namespace) -> None:
     short, long = load_corpus(arguments.data, "tweet_emoji", "train"), load_corpus(arguments.data, "ohsumed", "test")
     words = " ".join(long.texts).split()
     print_table("case", "command", "seconds", "peak MB")
-    print_row("", "--help", *time_process("-m", "gfnet", "--help"))
-    print_row("", "`import torch, transformers`", *time_process("-c", "import torch, transformers"))
-    _row("1 short", "predict", arguments.model, "-", text=short.texts[0])
+    start_up(arguments.model, short.texts[0], arguments.rounds)
     _row("1,000 short", "predict", arguments.model, "-", "--lines", text="\n".join(short.texts[:1000]))
     for size in (20, 300, 3000, 30_000):
         _row(f"{size:,} words", "explain", arguments.model, "-", text=" ".join(words[:size]))

@@ -13,7 +13,6 @@ from gfnet.text import printable
 
 
 def _quieten_libraries(quiet: bool) -> None:
-    # transformers' notes on unused pretraining heads alarm users; gfnet itself checks for missing weights.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, logging
 
 from gfnet.encoders import packing
 from gfnet.encoders.encoder import Encoder, sum_runs
@@ -24,6 +24,8 @@ from gfnet_kernels.transformer.linear import Int16Linear
 
 
 def _load(source: str) -> tuple[Any, Any]:
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # its notes on unused heads alarm users; the weights that matter are checked below
     try:
         model, report = AutoModel.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
@@ -31,6 +33,8 @@ def _load(source: str) -> tuple[Any, Any]:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, split_special_tokens=True)
     except Exception as error:  # the hub, transformers, tokenizers and safetensors share no base class
         raise GfnetError(f"cannot load the encoder {source}: {error}") from error
+    finally:
+        logging.set_verbosity(verbosity)
     if lacking := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler", "decoder"))):
         raise GfnetError(f"the encoder {source} has no weights for {lacking[0]}")
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)):

@@ -11,6 +11,7 @@ import torch
 from gfnet.config import Config
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.corpus import Corpus
+from gfnet.corpus.labels import count_classes
 from gfnet.corpus.sentences import sentence_starts
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.hardware import arithmetic_on, default_device
@@ -61,7 +62,7 @@ def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     epoch = share * sum(by_word * words + by_row * max(rows, 2048) for by_word, by_row in flops)
     rate, encoder_rate = _rates(config)
     seconds = 2 * weights * (passes * tokens + 4 * known) / encoder_rate + folds * config.training.epochs * epoch / rate
-    classes = len({name for label in corpus.given_labels for name in ([label] if isinstance(label, str) else label)})
+    classes = len(count_classes(corpus.labels))
     tables = 16 * 256 * len(graph.keywords) + 4 * width * (2 * known + min(rows, config.corpus.voters))
     memory = LIBRARY_BYTES + (weights + 35_000 * width) * (20 if config.tune else 6) + tables + 20 * words
     return {

@@ -95,6 +95,7 @@ def test_a_fault_on_one_rank_ends_the_run_and_leaves_the_last_checkpoint(launch,
     folder = tmp_path / "out/checkpoints"
     assert json.loads((folder / (folder / "latest").read_text() / "run.json").read_text())["position"]["step"] == 4
     assert "fusion" in gfnet("train", *flags, "--resume")
+    assert not (tmp_path / "out/.gfnet-scratch").exists()
 
 
 @pytest.mark.parametrize(
