@@ -2,12 +2,14 @@
 
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import make_config
 from gfnet.corpus.language import detect_language, localise
+from gfnet.corpus.ngrams import made_of, ngram_keys
 from gfnet.corpus.sentences import LONGEST, MAX_SENTENCES, sentence_starts
 from gfnet.corpus.words import UNKNOWN, Vocabulary, segment
 
@@ -29,10 +31,18 @@ def test_unspaced_scripts_get_real_words():
 
 def test_the_ngrams_read_characters_and_words():
     vocabulary, _ = Vocabulary.learn(["我们 ok"])
-    texts = ["ok 我们", "ok"]
+    texts = ["ok 《我们》２", "ok, 2"]
     terms = vocabulary.spell_out(texts, vocabulary.number(texts))
     spelled = [[None if term == UNKNOWN else vocabulary.words[term] for term in terms[row]] for row in range(2)]
-    assert spelled == [["ok", "我", "们", None, "我们", None], ["ok"]]
+    assert spelled == [["ok", *" 《我们》2 ", None, "我们", None], ["ok", "2"]]
+
+
+@pytest.mark.parametrize(("text", "expected"), [("a b cc", []), ("a b cc 我", ["a", "b", "a b"])])
+def test_ngrams_of_characters_are_told_apart_only_beside_an_unspaced_script(text, expected):
+    vocabulary, _ = Vocabulary.learn([text])
+    keys = ngram_keys(vocabulary.number(["a b cc"]), 3).values
+    names = np.array(["a", "b", "a b", "cc", "b cc", "a b cc"])
+    assert names[made_of(keys, vocabulary.is_character)].tolist() == expected
 
 
 def test_sentences():

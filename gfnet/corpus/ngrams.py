@@ -23,6 +23,12 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
     return Ragged(keys.ravel(), words.offsets * longest).where(keys.ravel() != 0)
 
 
+def made_of(keys: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Which n-grams hold only marked words."""
+    digits = keys[:, None] // BASE ** np.arange(3) % BASE
+    return np.append(True, marked)[digits].all(1)
+
+
 def _tally(ngrams: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct keys by group, the documents that hold each, and the size of each group."""
     keys, numbers = np.unique(ngrams.values, return_inverse=True)

@@ -1,6 +1,7 @@
 """Texts as sequences of numbered words. Only the graphs and the n-grams read these."""
 
 import re
+import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +22,7 @@ _RUN = regex.compile(rf"[\w&&[{_UNSPACED}]]+", regex.VERSION1)
 _WORD = regex.compile(rf"[\w--[{_UNSPACED}]]+(?:'[a-z]+)?|{_RUN.pattern}|[\p{{So}}!?]", regex.VERSION1)
 _ASCII_WORD = re.compile(r"\w+(?:'[a-z]+)?|[!?]", re.ASCII)  # the same on ASCII, and much quicker
 _ANY_CASE = regex.compile(_WORD.pattern.replace("a-z", "a-zA-Z"), regex.VERSION1)
+_MARKS = f" {string.digits}{string.ascii_lowercase}{string.punctuation}。、《》〈〉「」『』【】“”‘—·・"
 
 # Function words alone. Negations change a text's meaning, so they stay.
 STOP_WORDS = frozenset(
@@ -36,8 +38,8 @@ STOP_WORDS = frozenset(
 )
 
 
-def _runs(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
 def _words_of(run: str) -> Iterable[str]:
@@ -47,7 +49,7 @@ def _words_of(run: str) -> Iterable[str]:
 def segment(text: str) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    return [word for run in _runs(text) for word in _words_of(run)]
+    return [word for run in _WORD.findall(_folded(text)) for word in _words_of(run)]
 
 
 def word_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -58,15 +60,11 @@ def word_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
             yield unicodedata.normalize("NFKC", word).casefold(), (start, start := start + len(word))
 
 
-def _spell(text: str) -> list[str]:
-    """As `segment`, but an unspaced run gives its characters, and then its longer words, each standing alone."""
-    terms: list[str] = []
-    for run in _runs(text):
-        if _RUN.match(run):
-            terms += [*run, *(term for word in _words_of(run) if len(word) > 1 for term in ("", word)), ""]
-        else:
-            terms.append(run)
-    return terms
+def _spell(piece: str) -> list[str]:
+    """If it has an unspaced script, all its characters between two spaces, and then its longer words, each alone."""
+    if not _RUN.search(piece):
+        return segment(piece)
+    return [*f" {_folded(piece)} ", *(term for word in segment(piece) if len(word) > 1 for term in ("", word)), ""]
 
 
 def _is_unspaced(word: str) -> bool:
@@ -89,7 +87,7 @@ def first_words(texts: Sequence[str]) -> tuple[list[str], Ragged]:
 
 
 class Vocabulary:
-    """The words of the training documents in order of appearance, and then the characters of unspaced ones."""
+    """The words of the training documents in order of appearance, and then the characters of an unspaced script."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self.words = list(words)
@@ -103,7 +101,8 @@ class Vocabulary:
     @classmethod
     def spelt(cls, words: Iterable[str]) -> "Vocabulary":
         distinct = dict.fromkeys(words)
-        return cls(dict.fromkeys(chain(distinct, *filter(_is_unspaced, distinct))))
+        unspaced = list(filter(_is_unspaced, distinct))
+        return cls(dict.fromkeys(chain(distinct, *unspaced, _MARKS if unspaced else "")))
 
     def __len__(self) -> int:
         return len(self.words)
@@ -116,6 +115,11 @@ class Vocabulary:
     def is_content(self) -> np.ndarray:
         """Which words the graphs take."""
         return np.array([word not in STOP_WORDS for word in self.words], bool)
+
+    @cached_property
+    def is_character(self) -> np.ndarray:
+        """Which terms `spell_out` uses as characters."""
+        return np.array([self.has_unspaced and len(word) == 1 for word in self.words], bool)
 
     def number(self, texts: Sequence[str]) -> Ragged:
         return _number(texts, self._number_of)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from gfnet.config import Config
 from gfnet.corpus.labels import class_sizes
-from gfnet.corpus.ngrams import frequent_ngrams, ngram_keys
+from gfnet.corpus.ngrams import frequent_ngrams, made_of, ngram_keys
 from gfnet.corpus.tfidf import count_terms, renumber, tfidf
 from gfnet.ragged import Ragged, offsets_of
 from gfnet.views.base import ConvexView, Draw, Output
@@ -43,7 +43,8 @@ class LexicalView(ConvexView):
         view = cls(config, replace(data.shape, terms=len(keys)))
         view.keys.copy_(torch.from_numpy(keys))
         idf = np.log((1 + len(blocks.rows)) / (1 + frequency)) + 1
-        view.idf.copy_(torch.from_numpy(idf * np.where(keys <= words, 1, settings.ngram_weight)))
+        whole = (keys <= words) | made_of(keys, blocks.vocabulary.is_character)  # a pair of characters is like a word
+        view.idf.copy_(torch.from_numpy(idf * np.where(whole, 1, settings.ngram_weight)))
         return view
 
     def features(self, words: Ragged) -> csr_array:
