@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from gfnet.config import make_config
+from gfnet.corpus.read import read_corpus
+from gfnet.corpus.split import make_split
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.stock import StockEncoder
 from gfnet.hardware import arithmetic_on
 from gfnet.model.folder import load_model, save_model
+from gfnet.ranks import ALONE
+from gfnet.training.stages import fit
 from gfnet_kernels.parity import error
 
 CPU = torch.device("cpu")
@@ -64,3 +69,19 @@ def test_a_saved_model_answers_alike_without_transformers(gfnet, tiny_encoder, t
         (tmp_path / "b/model-1/encoder-0" / file).write_text("{}")
         assert str(tmp_path / "b") in gfnet("predict", tmp_path / "b", train_file, fails=True)
         (tmp_path / "a/model-1/encoder-0" / file).replace(tmp_path / "b/model-1/encoder-0" / file)
+
+
+def test_the_corpus_view_trains_in_int16_and_answers_as_its_saved_copy(tiny_encoder, train_file, tmp_path, monkeypatch):
+    split = make_split(read_corpus(str(train_file)), 0.1, 0)
+    schedule = {"epochs": 1, "epsilon": 1e-4}
+    config = make_config(
+        {"encoders": tiny_encoder("wide-bert"), "views": "corpus", "refit": False, "training": schedule}
+    )
+    model = fit(config, split, ALONE).model
+    save_model(model, tmp_path)
+    logits = model.logits(TEXTS)["corpus"]
+    np.testing.assert_array_equal(logits, load_model(tmp_path, CPU).logits(TEXTS)["corpus"])
+
+    monkeypatch.setattr("gfnet.views.corpus.NARROWEST", 999)
+    plain = fit(config, split, ALONE).model
+    assert 0 < error(*(each.views["corpus"].first.weight for each in (model, plain))) < 1e-3

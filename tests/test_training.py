@@ -219,7 +219,8 @@ def test_tuning_renews_the_vectors_of_unlabelled_documents_for_validation(fit, m
     def watched(self, learner, fold):
         scores = validate(self, learner, fold)
         stored, now = fold.data.bank[fold.data.holding.place[0]], self.encoders.encode(["zebra goal"]).vectors[0]
-        gaps.append([float((now - other).norm()) for other in (stored, self.documents.vectors[0])])
+        now, untuned = fold.data.normalise(torch.stack([now, self.documents.vectors[0]]))
+        gaps.append([float((now - other).norm()) for other in (stored, untuned)])
         return scores
 
     monkeypatch.setattr(Run, "_validate", watched)

@@ -115,8 +115,8 @@ class _Loop:
             total += loss.detach()
             fresh[places] = vectors[: len(places)]
         if self.planner.tokens:
-            own = self.holding.place[step.rows]
-            self.bank[own[own >= 0]] = self.ranks.sum(fresh)[own >= 0]  # another rank may have had this one's part
+            own = self.holding.place[step.rows]  # another rank may have had this one's part
+            self.planner.data.deposit(own[own >= 0], self.ranks.sum(fresh)[own >= 0])
         return total
 
     def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:

@@ -99,7 +99,7 @@ class Run:
         self.documents = replace(self.documents, **self._encode(self.config.reads_sentences)._asdict())
         fold.data = replace(data, documents=self.documents)
         for page in data.holding.all_pages:
-            data.bank[page] = self.documents.vectors[data.holding.rows[page]].to(data.bank)
+            data.deposit(page, self.documents.vectors[data.holding.rows[page]])
 
     def _encode(self, sentences: bool) -> Encoded:
         return self.texts.encode(self.encoders, "documents", self._cached, sentences)
@@ -122,7 +122,7 @@ class Run:
         """No step encodes them, so they would go on sending what the untuned encoders made of them."""
         rows = data.holding.rows[~is_labelled(data.labels)[data.holding.rows]]
         for block in filter(len, self.texts.in_blocks(rows)):
-            data.bank[data.holding.place[block]] = self._vectors_now(block, "unlabelled documents").to(data.bank)
+            data.deposit(data.holding.place[block], self._vectors_now(block, "unlabelled documents"))
 
     def _validate(self, learner: Learner, fold: Fold) -> tuple[float, float]:
         """The held-out accuracy and loss. A view on frozen vectors is calibrated first, as the fusion will do."""

@@ -18,9 +18,11 @@ from torch.nn import functional
 from gfnet.config import Config
 from gfnet.corpus.keywords import Keywords
 from gfnet.corpus.labels import strata_of
+from gfnet.encoders.fused import NARROWEST
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.sampler import Block, document_block, keyword_block
 from gfnet.graphs.similarity import nearest_keywords
+from gfnet.hardware import arithmetic_on
 from gfnet.progress import log
 from gfnet.views.base import Draw, Output, View
 from gfnet.views.documents import PLACE_BANDS, Documents, Shape, place_bands
@@ -31,6 +33,7 @@ from gfnet.views.training_set import TrainingSet
 from gfnet.views.vote import Vote
 from gfnet_kernels import graph_attention
 from gfnet_kernels.dropout import Dropout
+from gfnet_kernels.transformer.linear import Int16Linear
 
 PLACE_SCALE = 10  # a bias of a few units must be within reach of a few hundred small steps
 
@@ -79,7 +82,9 @@ class CorpusView(View):
         view = cls(config, replace(data.shape, terms=len(graph.keywords)))
         view.words.copy_(torch.from_numpy(graph.keywords.words))
         view.idf.copy_(torch.from_numpy(graph.keywords.idf))
-        view.normalise.mean.copy_(data.mean)
+        view.normalise.mean.copy_(data.normalise.mean)
+        if arithmetic_on(data.ranks.device, config.precision) == "int16" and view.first.in_features >= NARROWEST:
+            view.first.__class__ = Int16Linear  # most of a step is this layer, on thousands of neighbours
         view.neighbours = Neighbours.of(graph, features, data, config.corpus.edge_weights)
         view.degrees.copy_(torch.from_numpy(view.neighbours.keyword_degrees()))
         return view
@@ -107,14 +112,13 @@ class CorpusView(View):
     @torch.no_grad()
     def refresh(self) -> None:
         first = self._first_values(torch.arange(self.shape.terms, device=self.words.device))
-        heard = self.neighbours.exact_pass(
-            self.first_attention, first, self.degrees, lambda vectors: self.first(self.normalise(vectors))
-        )
+        heard = self.neighbours.exact_pass(self.first_attention, first, self.degrees, self.first)
         self.first_values, self.second_values = first, self._second_values(heard)
 
     def finish(self, data: TrainingSet) -> None:
         """Past the limit, voters are taken evenly from the rows sorted by class."""
         del self.neighbours
+        self.first.__class__ = nn.Linear
         if count := min(self.settings.voters, len(data.labelled)):
             by_class = data.labelled[np.argsort(strata_of(data.labels[data.labelled]), kind="stable")]
             self.shape = replace(self.shape, documents=count)
@@ -167,7 +171,8 @@ class CorpusView(View):
         )
         keywords, stored = (torch.from_numpy(x).to(inputs.device) for x in (block.keywords, block.documents[sending:]))
         first = self._first_values(keywords)
-        vectors = torch.cat([inputs[:sending], self.normalise(neighbours.bank[page.places].index_select(0, stored))])
+        vectors = neighbours.bank[page.places].index_select(0, stored)
+        vectors = torch.cat([inputs, vectors]) if sending else vectors
         wiring = Wiring.of(block, self.degrees[keywords], degrees[:sending], page.degrees[stored])
         heard = self.first_attention(torch.cat([first, self.first(vectors)]), wiring)
         return first[: block.targets], self._second_values(heard)

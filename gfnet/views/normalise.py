@@ -28,5 +28,7 @@ class Normalise(nn.Module):
         return self
 
     def forward(self, vectors: Tensor) -> Tensor:
+        if not self.widths:  # a model without encoders
+            return vectors
         parts = (vectors - self.mean).split(self.widths, dim=1)
         return torch.cat([functional.rms_norm(part, part.shape[1:], eps=1e-8) for part in parts], dim=1)

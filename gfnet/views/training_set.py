@@ -15,8 +15,14 @@ from gfnet.corpus.labels import is_labelled, strata_of
 from gfnet.graphs.partition import Holding, partition
 from gfnet.ranks import Ranks
 from gfnet.views.documents import Documents, Shape
+from gfnet.views.normalise import Normalise
 
 WordEncoder = Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # gives vectors and the encoders' widths
+
+
+def _mean(vectors: Tensor, blocks: Blocks) -> Tensor:
+    sums = sum(vectors[rows].sum(0, dtype=torch.float64).numpy() for rows in blocks.own_rows)
+    return torch.from_numpy(blocks.store.ranks.total(np.asarray(sums)) / len(blocks.rows)).float()
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class TrainingSet:
     blocks: Blocks  # the rows that train
     holding: Holding
     bank: Tensor  # the vectors of `holding.rows`, which tuning updates
+    normalise: Normalise  # has been applied to the bank, since a step reads far more rows than it writes
     shape: Shape
     encode: WordEncoder
 
@@ -38,8 +45,15 @@ class TrainingSet:
         store, parts = blocks.store, config.parts or 1
         assigned = partition(blocks, strata_of(labels[blocks.rows]), parts, config.seed)
         holding = Holding.of(blocks, assigned, parts, config.corpus.page, config.seed)
-        [bank] = store.own([documents.vectors[holding.rows[page]].numpy()] for page in holding.all_pages)
-        return cls(documents, labels, blocks, holding, torch.from_numpy(bank).to(store.ranks.device), shape, encode)
+        normalise, device = Normalise(shape.widths), store.ranks.device
+        normalise.mean.copy_(_mean(documents.vectors, blocks))
+        [bank] = store.own([normalise(documents.vectors[holding.rows[page]]).numpy()] for page in holding.all_pages)
+        return cls(
+            documents, labels, blocks, holding, torch.from_numpy(bank).to(device), normalise.to(device), shape, encode
+        )
+
+    def deposit(self, places: np.ndarray | slice, vectors: Tensor) -> None:
+        self.bank[places] = self.normalise(vectors.to(self.bank))
 
     @property
     def ranks(self) -> Ranks:
@@ -52,8 +66,7 @@ class TrainingSet:
     @cached_property
     def mean(self) -> Tensor:
         """Of the training documents' vectors."""
-        sums = sum(self.documents.vectors[rows].sum(0, dtype=torch.float64).numpy() for rows in self.blocks.own_rows)
-        return torch.from_numpy(self.ranks.total(np.asarray(sums)) / len(self.blocks.rows)).float()
+        return _mean(self.documents.vectors, self.blocks)
 
     def own_labelled(self) -> Iterator[np.ndarray]:
         """This rank's share of the labelled rows, in blocks."""
