@@ -172,7 +172,7 @@ class Config(Section):
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the weights, the order and the sampler")
     class_weights: ClassWeights = Field(None, description="`balanced`, or a weight for some classes, as `{spam: 3}`")
     held_out: float = Field(0.1, gt=0, le=0.5, description="Share of each class held out, unless `--valid` is given")
-    refit: bool = Field(True, description="With frozen encoders, fit the views again with the held-out rows")
+    refit: bool = Field(True, description="Fit again with the held-out rows, all but what tuning trained")
     folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
     window: int = Field(512, ge=8, description="Most tokens in a window; an encoder's own limit also applies")
     precision: Literal["auto", "fp32", "bf16"] = Field(
@@ -200,6 +200,11 @@ class Config(Section):
     @property
     def reads_sentences(self) -> bool:
         return "sentence" in self.views or ("corpus" in self.views and self.corpus.voters > 0)
+
+    @property
+    def refits(self) -> bool:
+        """Training through the fusion needs every view on the same rows, and tuned views keep those of their fold."""
+        return self.refit and not (self.tune and self.fusion.train)
 
     @property
     def pass_tokens(self) -> int:

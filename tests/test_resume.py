@@ -81,6 +81,7 @@ def position(out):
         ("full", 7, ("fold-1-tuning", 8)),
         ("full", 15, (None, None)),
         ("full", 26, ("fold-1-word", 11)),
+        ("full", 42, ("refit-word", 11)),
         ("fast", 34, ("fold-2-corpus", 3)),
         ("fast", 90, ("refit-word", 11)),
     ],

@@ -95,6 +95,25 @@ def test_a_refit_wastes_no_row_but_leaves_the_users_own_held_out_rows_alone(fit,
     assert fit(rows=rows[:24], valid=rows[24:])[0].model.views["corpus"].shape.documents == 24
 
 
+def test_a_refit_after_tuning_adds_the_held_out_rows_and_keeps_what_was_tuned(fit, make_rows):
+    rows = [(f"{text} word{row}", label) for row, (text, label) in enumerate(make_rows(30))]
+    settings = {"preset": "full", "folds": 5, "tuning": {"epochs": 1}}
+    (plain, *_), split = fit(settings, {"refit": False}, rows=rows)
+    refitted = fit(settings, rows=rows)[0]
+    assert len(refitted.held_out_targets) == len(split.held)
+    assert [own.views["corpus"].shape.documents for own in (plain, refitted.model)] == [len(split.train), 30]
+    assert refitted.model.views["lexical"].shape.terms > plain.views["lexical"].shape.terms
+    before, after = (own.logits(["goal soup"]) for own in (plain, refitted.model))
+    np.testing.assert_allclose(after["encoder"], before["encoder"], atol=1e-5)
+    np.testing.assert_allclose(after["corpus"][:, 0], before["corpus"][:, 0], atol=1e-5)
+
+
+def test_tuning_and_training_through_the_fusion_go_together_without_a_refit(fit):
+    settings = {"preset": "full", "tuning": {"epochs": 1}, "fusion": {"train": "corpus,word", "epochs": 1}}
+    fitted, split = fit(settings)
+    assert fitted.model.views["corpus"].shape.documents == len(split.train)
+
+
 def test_fifty_rows_are_cross_fitted_and_random_labels_earn_no_confidence(fit, make_rows):
     labels = np.random.default_rng(0).permutation(["a", "b"] * 25)
     fitted, _ = fit({"folds": 5}, rows=[(text, str(y)) for (text, _), y in zip(make_rows(50), labels, strict=True)])

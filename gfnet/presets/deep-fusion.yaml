@@ -5,6 +5,7 @@ encoders_by_language:
   other: [google-bert/bert-base-multilingual-cased, FacebookAI/xlm-roberta-base]
 tune: true
 views: [corpus]
+refit: false
 graph:
   min_documents: 1
   neighbours: null

@@ -57,7 +57,7 @@ def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     tokens, share = TOKENS_PER_WORD * words + 2 * rows, 1 - corpus.labels.count(None) / rows
     passes = config.encodes_documents + config.tune * (1 + 2.6 * share * min(config.tuning.epochs, 10))
     known = min(config.word.max_words, int((blocks.frequency > 1).sum()))
-    folds = 1 if config.tune or not config.refit else 1 + min(config.folds, 300 // (0.1 * rows + 1) + 1)
+    folds = 1 + config.refits * (1 if config.tune else min(config.folds, 300 // (0.1 * rows + 1) + 1))
     flops = [VIEW_FLOPS.get(view, (0, 0)) for view in config.views]
     epoch = share * sum(by_word * words + by_row * max(rows, 2048) for by_word, by_row in flops)
     rate, encoder_rate = _rates(config)

@@ -133,7 +133,7 @@ class Plan(NamedTuple):
 
 
 def _plan(config: Config, split: Split) -> Plan:
-    rows, refits = split.rows, config.refit and not config.tune and not split.given
+    rows, refits = split.rows, config.refits and not split.given
     identity: dict[str, object] = {}
     for name, column in (("labels", rows.labels), ("texts", rows.texts)):
         digest = xxhash.xxh3_128()
@@ -143,7 +143,7 @@ def _plan(config: Config, split: Split) -> Plan:
     identity["--valid"] = split.given and len(split.held)
     labels = to_targets(rows.labels, split.classes)
     bias = log_weights(config.class_weights, labels, split.classes)
-    folds = split.folds(config.held_out, config.seed, config.folds if refits else 1)
+    folds = split.folds(config.held_out, config.seed, config.folds if refits and not config.tune else 1)
     return Plan(localise(config, split.train.texts), split.classes, labels, bias, folds, refits, identity)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +44,8 @@ class _Stages:
         self.seconds: dict[str, float] = defaultdict(float)
         self.kept_epochs: dict[str, int] = {}
 
-    def fit_views(self, fold: Fold) -> dict[str, View]:
+    def tune(self, fold: Fold) -> dict[str, View]:
+        """The views that train with the encoders, if any. That takes too long to do again in a refit."""
         config = self.config
         views: dict[str, View] = {
             name: self._prepare(name, fold) for name in config.views if config.tune and name in config.TUNED
@@ -52,6 +53,10 @@ class _Stages:
         if views:
             with self._clock(*views):
                 self.run.tune(views, fold)
+        return views
+
+    def fit_views(self, fold: Fold, tuned: Mapping[str, View]) -> dict[str, View]:
+        config, views = self.config, dict(tuned)
         for name in config.views:
             if name not in views:
                 with self._clock(name):
@@ -62,7 +67,8 @@ class _Stages:
                 self._train("fusion", FusionLearner(views, config.fusion.train), fold)
         for own, view in views.items():
             with self._clock(own):
-                view.eval().refresh()
+                if len(fold.held) or own not in tuned:  # a refit leaves a tuned view's graph as it was
+                    view.eval().refresh()
                 view.finish(fold.data)
         return {name: views[name] for name in config.views}
 
@@ -111,12 +117,13 @@ def _fit(run: Run, seen: Seen) -> Fitted:
     for number, held in enumerate(plan.folds, 1):
         if plan.refits:
             log.info("fold %d of %d, with %d rows held out", number, len(plan.folds), len(held))
-        views = stages.fit_views(fold := run.fold(f"fold-{number}", held))
+        tuned = stages.tune(fold := run.fold(f"fold-{number}", held))
+        views = stages.fit_views(fold, tuned)
         results.append(run.held_logits(views, fold))
     logits = {name: np.concatenate([result[name] for result in results]) for name in views}
     if plan.refits:
         log.info("refitting on all %d rows", len(run.texts))
-        views = stages.fit_views(run.fold("refit", held[:0]))
+        views = stages.fit_views(run.fold("refit", held[:0]), tuned)
     labels = plan.labels[np.concatenate(plan.folds)]
     fusion, record = Fusion.fit(logits, labels, plan.class_bias), Record(seen, run.journal.curves)
     model = Model(run.config, plan.classes, run.vocabulary, run.encoders, views, fusion, record, run.ranks.device)

@@ -64,7 +64,10 @@ class View(nn.Module, ABC):
         """Recomputes what new documents read, after the weights or the bank have changed."""
 
     def finish(self, data: TrainingSet) -> None:
-        """Once all is final and refreshed, fits what needs no gradient steps and lets go of the corpus."""
+        """Once all is final and refreshed, fits what needs no gradient steps and lets go of the corpus.
+
+        A refit does not train a tuned view again, and only calls this once more, with every row.
+        """
 
 
 class ConvexView(View):

@@ -117,7 +117,7 @@ class CorpusView(View):
 
     def finish(self, data: TrainingSet) -> None:
         """Past the limit, voters are taken evenly from the rows sorted by class."""
-        del self.neighbours
+        vars(self).pop("neighbours", None)
         self.first.__class__ = nn.Linear
         if count := min(self.settings.voters, len(data.labelled)):
             by_class = data.labelled[np.argsort(strata_of(data.labels[data.labelled]), kind="stable")]
