@@ -113,7 +113,7 @@ class LexicalSettings(Section):
 
 
 class Schedule(Section):
-    epochs: Count = Field(10, description="Passes over the labelled documents; the best on held-out data is kept")
+    epochs: Count = Field(10, description="Passes over the labelled documents; held-out data chooses the one kept")
     patience: Count = Field(4, description="Stop after this many epochs without a better held-out score")
     batch_size: Count = Field(256, description="Documents in a step, over all ranks; at most an eighth of them")
     learning_rate: Positive = Field(5e-3, description="Peak AdamW rate of the views")

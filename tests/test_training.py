@@ -190,6 +190,25 @@ def test_the_best_epoch_is_kept_and_patience_stops(fit, monkeypatch):
     assert [kept.equal(each) for each in weights] == [False, True, False, False]
 
 
+@pytest.mark.parametrize(
+    ("accuracies", "decay", "epoch"),
+    [((0.9, 0.5, 0.85), True, 3), ((0.9, 0.85, 0.8), True, 2), ((0.9, 0.5, 0.9), False, 1)],
+)
+def test_under_a_falling_rate_tuning_keeps_the_last_epoch_within_chance_of_the_best(
+    fit, monkeypatch, accuracies, decay, epoch
+):
+    scores, weights = zip(accuracies, (0.2, 0.3, 0.4), strict=True), []
+
+    def validate(self, learner, fold):
+        weights.append(learner.members["encoder"].heads[0].weight.detach().clone())
+        return next(scores)
+
+    monkeypatch.setattr(Run, "_validate", validate)
+    (model, *_), split = fit({"preset": "full", "views": "encoder", "tuning": {"decay": decay}})
+    assert len(split.held) == 12  # so the standard error of 0.9 is 0.087
+    assert [model.views["encoder"].heads[0].weight.equal(each) for each in weights].index(True) == epoch - 1
+
+
 def test_a_diverging_run_names_its_step(fit):
     with pytest.raises(GfnetError, match=r"the loss became nan at step \d"):
         fit({"training": {"learning_rate": 1e30}})

@@ -28,6 +28,7 @@ class Job(NamedTuple):
     planner: Planner
     epochs: int  # the schedule is cut off after these
     validate: Callable[[], tuple[float, float]] | None  # gives the held-out accuracy and loss
+    held: int = 0  # the rows that it scores
 
 
 @dataclass
@@ -44,6 +45,11 @@ def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
     if step < rising:
         return step / rising
     return (steps + 1 - step) / (steps + 1 - rising) if schedule.decay else 1.0
+
+
+def within_chance(accuracy: float, best: float, rows: int) -> bool:
+    """Whether it is at most one standard error below the best."""
+    return accuracy >= best - math.sqrt(best * (1 - best) / rows)
 
 
 @contextmanager
@@ -137,7 +143,10 @@ class _Loop:
         return bool(stop), bool(due)
 
     def _validate(self, epoch: int) -> bool:
-        """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated."""
+        """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated.
+
+        While its rate falls the weights settle, so a later epoch gives way only to a clearly better one.
+        """
         position, mean = self.position, sum(self.position.losses) / len(self.position.losses)
         position.losses = []
         if self.job.validate is None:
@@ -148,8 +157,11 @@ class _Loop:
             accuracy, loss = self.job.validate()
             if not math.isfinite(loss):
                 raise GfnetError(f"the held-out loss became {loss} in epoch {epoch}; lower the learning rate")
-            if (standing := [-accuracy if self.planner.tokens else 0.0, loss]) < position.best:
-                position.best, position.best_epoch = standing, epoch
+            standing = [-accuracy if self.planner.tokens else 0.0, loss]
+            better, position.best = standing < position.best, min(position.best, standing)
+            settles = bool(self.planner.tokens) and self.schedule.decay
+            if better or (settles and within_chance(accuracy, -position.best[0], self.job.held)):
+                position.best_epoch = epoch
                 self.best_weights = self.job.learner.weights() if self.ranks.rank == 0 else {}
         log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, mean, 100 * accuracy)
         self.note(

@@ -78,7 +78,8 @@ class Run:
         """Stops after `epochs`, or without that keeps the best epoch on the held-out rows. Returns the one kept."""
         planner = Planner(fold.data, list(tokens), self.config.schedule_of(part), self.config.seed)
         validate = None if epochs else partial(self._validate, learner, fold)
-        job = loop.Job(f"{fold.name}-{part}", learner, planner, epochs or planner.schedule.epochs, validate)
+        epochs = epochs or planner.schedule.epochs
+        job = loop.Job(f"{fold.name}-{part}", learner, planner, epochs, validate, len(fold.held))
         return loop.train(job, self.config, self.checkpoints, self.journal)
 
     def tune(self, views: Mapping[str, View], fold: Fold) -> None:
