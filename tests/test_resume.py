@@ -183,7 +183,9 @@ def test_metrics_go_to_json_lines_and_tensorboard(unbroken):
     steps = [line for line in lines if line["job"] == "fold-1-tuning" and "loss" in line]
     assert [line["step"] for line in steps] == list(range(1, 17))
     assert min(min(line["tokens_per_second"], line["memory_mb"]) for line in steps) > 0
-    assert [line["epoch"] for line in lines if "held_out_accuracy" in line] == [1, 2, 1, 2]
+    validated = [(line["job"], line["epoch"]) for line in lines if "held_out_accuracy" in line]
+    assert validated == [("fold-1-tuning", 1), ("fold-1-tuning", 2)]  # too few rows to choose the word view's epoch
+    assert [line["epoch"] for line in lines if line["job"] == "fold-1-word" and "training_loss" in line] == [1, 2]
 
     stream, losses = next(unbroken["full"].glob("logs/events.*")).read_bytes(), []
     while stream:  # a record is its length, a checksum, the event and a checksum
