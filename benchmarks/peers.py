@@ -14,6 +14,15 @@ from gfnet.corpus.blocks import Blocks
 from gfnet.graphs.corpus import build_corpus_graph
 
 
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" or any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def best_precision(device: torch.device) -> torch.autocast:
+    """bf16 wherever the hardware has it, and otherwise fp32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
+
+
 class Padded(nn.Module):
     """Stock encoders with SDPA, mean-pooled, under a linear head. A batch is padded to its longest text."""
 

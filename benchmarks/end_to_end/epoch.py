@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from benchmarks.peers import Padded, WholeGraph
+from benchmarks.peers import Padded, WholeGraph, best_precision
 from benchmarks.steps import time_steps
 from benchmarks.synthetic import random_encoder
 from benchmarks.timing import load_corpus, print_row, print_table, seconds_of
@@ -57,11 +57,11 @@ def peer_epoch(split: Split) -> tuple[float, float, float]:
     quarters = [[{key: x[first : first + 4] for key, x in own.items()} for own in batches[typical]] for first in (0, 4)]
 
     def step() -> None:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+        with best_precision(DEVICE):
             model.vectors(quarters[0]).square().mean().backward()
 
     def encode() -> None:
-        with torch.no_grad(), torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+        with torch.no_grad(), best_precision(DEVICE):
             model.eval().vectors(quarters[1])
 
     quarters_in_all, steps = 4 * sum(padded) / padded[typical], len(split.train) / PEER_BATCH

@@ -11,10 +11,9 @@ import torch
 
 from benchmarks.end_to_end.commands import time_process
 from benchmarks.end_to_end.tuning import BATCH, DEVICE, batches
-from benchmarks.peers import Padded
+from benchmarks.peers import Padded, best_precision
 from benchmarks.timing import load_corpus, peak_memory, print_row, print_table, seconds_of
 from gfnet.config import Config
-from gfnet.hardware import arithmetic_on
 
 EPOCHS = 3
 
@@ -32,7 +31,7 @@ def run(arguments: Namespace) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 
     def step(texts: list[str], labels: torch.Tensor) -> None:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=arithmetic_on(DEVICE, "auto") == "bf16"):
+        with best_precision(DEVICE):
             model(model.tokenize(texts), labels)["loss"].backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -14,8 +14,10 @@ from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
 
+from benchmarks.peers import has_bf16
 from benchmarks.timing import RACE, load_texts, print_table, race
 from gfnet import TextClassifier
+from gfnet.hardware import default_device
 
 CORPORA = {"short": "mr", "long": "ohsumed"}
 ROWS = (1000, 20_000)
@@ -29,6 +31,13 @@ def sample_batches(texts: list[str]) -> list[str]:
     batches = [ordered[first : first + BATCH] for first in range(0, len(ordered), BATCH)]
     kept = min(len(batches), max(3, len(batches) * WORDS // sum(len(text.split()) for text in texts)))
     return [text for number in range(kept) for text in batches[(2 * number + 1) * len(batches) // (2 * kept)]]
+
+
+def _stock(encoders: list[str], dtype: str) -> Callable[[list[str]], object]:
+    peers = [SentenceTransformer(name, model_kwargs={"dtype": dtype}) for name in encoders]
+    for peer in peers:
+        peer.max_seq_length = 512  # so that both sides read the same tokens, but for the few texts that it cuts
+    return lambda texts: [peer.encode(texts) for peer in peers]
 
 
 def _onnx(python: str, encoders: list[str], stack: ExitStack) -> Callable[[list[str]], object]:
@@ -50,11 +59,10 @@ def _one_by_one(call: Callable[[list[str]], object], texts: list[str], number: i
 
 def run(arguments: Namespace) -> None:
     model = TextClassifier.load(arguments.model)
-    peers = [SentenceTransformer(name) for name in model.encoders]
-    for peer in peers:
-        peer.max_seq_length = 512  # so that both sides read the same tokens, but for the few texts that it cuts
     work = {"predict": model.predict, "transform": model.transform}
-    work["sentence-transformers"] = lambda texts: [peer.encode(texts) for peer in peers]
+    work["sentence-transformers"] = _stock(list(model.encoders), "float32")
+    if has_bf16(default_device()):
+        work["the same in bf16"] = _stock(list(model.encoders), "bfloat16")
     with ExitStack() as stack:
         if arguments.onnx_python:
             work["its ONNX back end"] = _onnx(arguments.onnx_python, list(model.encoders), stack)

@@ -8,13 +8,14 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.peers import Padded, WholeGraph, real_tokens
+from benchmarks.peers import Padded, WholeGraph, best_precision, has_bf16, real_tokens
 from benchmarks.steps import time_steps
 from benchmarks.synthetic import abstract_lengths, random_encoder, zipf_corpus
 from benchmarks.timing import load_corpus, peak_memory, print_row, print_table
@@ -50,7 +51,7 @@ def with_pyg(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, best
     optimizer, ends, tokens = torch.optim.AdamW(parameters, 1e-5, fused=True), [], []
     for rows, texts, labels in (*batches(corpus, warm_up, best), *batches(corpus, steps, best)):
         inputs = model.tokenize(texts, 8 if on_gpu else None)
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=on_gpu):
+        with best_precision(DEVICE):
             vectors = model.vectors(inputs)
         loss = sum(
             functional.cross_entropy(logits, labels) for logits in (model.head(vectors), graph.sampled(rows, vectors))
@@ -64,7 +65,7 @@ def with_pyg(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, best
     return sum(tokens[warm_up:]) / (ends[-1] - ends[warm_up - 1])
 
 
-def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, bf16: bool = False) -> float:
+def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int) -> float:
     """The encoders alone, with no graph."""
     from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -83,7 +84,7 @@ def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, 
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "remove_unused_columns": False}
         settings = TrainingArguments(
-            folder, per_device_train_batch_size=1, num_train_epochs=1, use_cpu=True, bf16=bf16, **quiet
+            folder, per_device_train_batch_size=1, num_train_epochs=1, use_cpu=True, bf16=has_bf16(DEVICE), **quiet
         )
         trainer = Trainer(model, settings, collate, list(range(len(planned))), callbacks=[Clock()])
         trainer.log = lambda *_: None
@@ -100,7 +101,7 @@ def _share_of_peak(rate: float, corpus: Corpus, frozen: float) -> str:
     return f"{rate * forward * (3 - 2 * frozen) / peak:.0%}" if peak else ""
 
 
-def compare(encoders: list[str], corpus: Corpus, steps: int, warm_up: int) -> None:
+def compare(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, rounds: int) -> None:
     def gfnet(**tuning: object) -> float:
         own = {"preset": "full", "encoders": encoders, "views": "encoder,corpus", "cache": False, "tuning": tuning}
         return time_steps(make_config(own), make_split(corpus, 0.01, 0), Ranks(DEVICE), steps, warm_up).rate
@@ -114,31 +115,29 @@ def compare(encoders: list[str], corpus: Corpus, steps: int, warm_up: int) -> No
         contenders["transformers + PyG, bf16"] = lambda: with_pyg(*work)
     else:
         contenders["Trainer"] = lambda: with_trainer(*work)
-        if any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16")):
-            contenders["Trainer, bf16"] = lambda: with_trainer(*work, bf16=True)
     contenders["transformers + PyG, grouped by length"] = lambda: with_pyg(*work, best=True)
-    print_table("contender", "real tokens a second", "gfnet over it", "of the bf16 peak", "peak MB")
-    rates = []
-    for name, contender in contenders.items():
+    print(f"The peers run in {'bf16' if has_bf16(DEVICE) else 'fp32'}.")
+    print_table("round", "contender", "real tokens a second", "gfnet over it", "of the bf16 peak", "peak MB")
+    rates: dict[str, float] = {}
+    for number, (name, contender) in product(range(1, rounds + 1), contenders.items()):
         gc.collect()
         if DEVICE.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         with peak_memory() as memory:
-            rates.append(contender())
+            rates[name] = rate = contender()
         peak = torch.cuda.max_memory_allocated() / 2**20 if DEVICE.type == "cuda" else memory["resident"]
-        print_row(
-            name, rates[-1], rates[0] / rates[-1], _share_of_peak(rates[-1], corpus, 0.25 * (name == "gfnet")), peak
-        )
+        share = _share_of_peak(rate, corpus, 0.25 * (name == "gfnet"))
+        print_row(str(number), name, rate, rates["gfnet"] / rate, share, peak)
 
 
 def run(arguments: Namespace) -> None:
-    documents, steps, warm_up = (3400, 30, 5) if DEVICE.type == "cuda" else (10 * BATCH, 2 + arguments.rounds, 1)
+    documents, steps, warm_up, rounds = (3400, 30, 5, 1) if DEVICE.type == "cuda" else (320, 3, 1, arguments.rounds)
     with tempfile.TemporaryDirectory() as folder:
         if arguments.data:
             corpus = load_corpus(arguments.data, "mr", "train")
             corpus = corpus.take(np.random.default_rng(0).permutation(len(corpus))[:documents].tolist())
-            compare(list(make_config({"preset": "full"}).encoders), corpus, steps, warm_up)
+            compare(list(make_config({"preset": "full"}).encoders), corpus, steps, warm_up, rounds)
         else:
             shapes = ("tiny",) if arguments.rehearse else ("bert-base", "roberta-base")
             encoders = [random_encoder(shape, Path(folder)) for shape in shapes]
-            compare(encoders, zipf_corpus(abstract_lengths(documents)), steps, warm_up)
+            compare(encoders, zipf_corpus(abstract_lengths(documents)), steps, warm_up, rounds)
