@@ -131,7 +131,7 @@ def compare(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, round
 
 
 def run(arguments: Namespace) -> None:
-    documents, steps, warm_up, rounds = (3400, 30, 5, 1) if DEVICE.type == "cuda" else (320, 3, 1, arguments.rounds)
+    documents, steps, warm_up, rounds = (3400, 30, 5, 1) if DEVICE.type == "cuda" else (320, 5, 3, arguments.rounds)
     with tempfile.TemporaryDirectory() as folder:
         if arguments.data:
             corpus = load_corpus(arguments.data, "mr", "train")
