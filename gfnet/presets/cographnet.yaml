@@ -1,4 +1,4 @@
-# CoGraphNet. Its table of settings is missing, so the rest are TextING's, which it follows.
+# CoGraphNet. Its table of settings is missing, so the sizes and dropout are TextING's, which it follows.
 encoders: [bert-base-uncased]
 encoders_by_language:
   zh: [google-bert/bert-base-chinese]
@@ -12,3 +12,6 @@ word:
   dropout: 0.5
 sentence:
   dropout: 0.5
+training:  # with no learned word vectors, the word view is far from fitted after the default 10 epochs
+  epochs: 60
+  patience: 15
