@@ -65,7 +65,7 @@ def with_pyg(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, best
     return sum(tokens[warm_up:]) / (ends[-1] - ends[warm_up - 1])
 
 
-def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int) -> float:
+def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, bf16: bool = False) -> float:
     """The encoders alone, with no graph."""
     from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -84,7 +84,7 @@ def with_trainer(encoders: list[str], corpus: Corpus, steps: int, warm_up: int) 
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "remove_unused_columns": False}
         settings = TrainingArguments(
-            folder, per_device_train_batch_size=1, num_train_epochs=1, use_cpu=True, bf16=has_bf16(DEVICE), **quiet
+            folder, per_device_train_batch_size=1, num_train_epochs=1, use_cpu=True, bf16=bf16, **quiet
         )
         trainer = Trainer(model, settings, collate, list(range(len(planned))), callbacks=[Clock()])
         trainer.log = lambda *_: None
@@ -115,8 +115,10 @@ def compare(encoders: list[str], corpus: Corpus, steps: int, warm_up: int, round
         contenders["transformers + PyG, bf16"] = lambda: with_pyg(*work)
     else:
         contenders["Trainer"] = lambda: with_trainer(*work)
+        if has_bf16(DEVICE):
+            contenders["Trainer, bf16"] = lambda: with_trainer(*work, bf16=True)
     contenders["transformers + PyG, grouped by length"] = lambda: with_pyg(*work, best=True)
-    print(f"The peers run in {'bf16' if has_bf16(DEVICE) else 'fp32'}.")
+    print(f"transformers + PyG runs in {'bf16' if has_bf16(DEVICE) else 'fp32'}.")
     print_table("round", "contender", "real tokens a second", "gfnet over it", "of the bf16 peak", "peak MB")
     rates: dict[str, float] = {}
     for number, (name, contender) in product(range(1, rounds + 1), contenders.items()):
