@@ -19,7 +19,7 @@ from benchmarks.timing import peak_memory, print_machine, print_row, print_table
 from gfnet.config import make_config
 from gfnet.corpus.split import make_split
 from gfnet.ranks import Ranks
-from gfnet.training.engine import join_ranks
+from gfnet.training.process_group import join_ranks
 
 PHASES = {
     "words": "gfnet.training.rows.Texts.number",
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     arguments = parser.parse_known_args()[0]  # a launcher may add its own
     logging.disable(logging.WARNING)
-    with join_ranks() as ranks, tempfile.TemporaryDirectory() as folder:
+    with join_ranks(make_config()) as ranks, tempfile.TemporaryDirectory() as folder:
         encoder = random_encoder("tiny", Path(folder))
         measure(2000, encoder, ranks, 1)  # compiles
         if ranks.rank == 0:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gfnet.analysis.explain import Explanation, explain
-from gfnet.config import config_from, nest
+from gfnet.config import Kernels, config_from, nest
 from gfnet.corpus.arrays import label_name, labels_from, texts_from, typed_labels
 from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.split import make_split
@@ -19,7 +20,7 @@ from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model, save_model
 from gfnet.model.model import Model
 from gfnet.progress import showing_logs
-from gfnet.training.engine import join_ranks
+from gfnet.training.process_group import join_ranks
 from gfnet.training.stages import fit
 from gfnet.views.fusion import decide
 
@@ -36,6 +37,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         epochs: of tuning, or else of the graph views.
         seed: of the split and the training.
         class_weight: `"balanced"`, or a weight for some labels.
+        device: a torch device, such as `"cpu"`, `"cuda:1"` or `"mps"`. By default, a GPU if CUDA finds one.
+        kernels: `"triton"`, `"numba"` or `"reference"`. By default, the quickest that work on the device.
         settings: any others, nested or as in `{"corpus.heads": 4}`.
         verbose: whether to log progress to standard error.
     """
@@ -52,11 +55,15 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         epochs: int | None = None,
         seed: int | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
+        device: torch.device | str | None = None,
+        kernels: Kernels | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
     ) -> None:
         self.preset, self.encoders, self.views, self.epochs, self.seed = preset, encoders, views, epochs, seed
         self.class_weight, self.settings, self.verbose = class_weight, settings, verbose
+        self.device = device
+        self.kernels = kernels
 
     def fit(self, X: Any, y: Any) -> Self:
         """A label of None, NaN or "" marks an unlabelled text. Several labels are lists, or a 0/1 matrix."""
@@ -66,11 +73,11 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         weights: Any = self.class_weight
         if isinstance(weights, Mapping):
             weights = {label_name(label): weight for label, weight in weights.items()}
-        named = {name: getattr(self, name) for name in ("preset", "encoders", "views", "seed")}
+        named = {name: getattr(self, name) for name in ("preset", "encoders", "views", "seed", "device", "kernels")}
         others = [nest(key, value) for key, value in (self.settings or {}).items()]
         config = config_from({}, named | {"class_weights": weights}, self.epochs, others)
         classes = [str(number) for number in range(np.shape(y)[1])] if label_type == "matrix" else None
-        with showing_logs(self.verbose), join_ranks() as ranks:
+        with showing_logs(self.verbose), join_ranks(config) as ranks:
             split = make_split(Corpus(texts, labels), config.held_out, config.seed, classes=classes)
             return self._hold(replace(fit(config, split, ranks).model, label_type=label_type))
 
@@ -106,13 +113,19 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         save_model(self._model, Path(folder), overwrite=overwrite)
 
     @classmethod
-    def load(cls, folder: Folder) -> Self:
-        """Of `save` or of `gfnet train`. Its parameters are those that would train the model again."""
-        model = load_model(Path(folder))
-        apart = {"encoders", "views", "seed", "class_weights", "parts"}
+    def load(cls, folder: Folder, device: torch.device | str | None = None, kernels: Kernels | None = None) -> Self:
+        """Opens a folder of `save` or of `gfnet train`, on any device, wherever it was trained.
+
+        The estimator's parameters are those that would train the model again.
+        """
+        model = load_model(Path(folder), device or "auto", kernels or "auto")
+        apart = {"encoders", "views", "seed", "class_weights", "parts", "kernels"}
         settings = model.config.model_dump(exclude=apart, exclude_defaults=True)
         named = {name: getattr(model.config, name) for name in ("encoders", "views", "seed")}
-        return cls(**named, class_weight=model.config.class_weights, settings=settings)._hold(model)
+        estimator = cls(
+            **named, class_weight=model.config.class_weights, device=device, kernels=kernels, settings=settings
+        )
+        return estimator._hold(model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

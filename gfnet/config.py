@@ -37,6 +37,7 @@ ViewNames = Annotated[tuple[Literal["encoder", "corpus", "word", "sentence", "le
 Candidate = Literal["swiglu", "swiglu-unbounded", "tanh"]
 ClassWeights = Annotated[dict[str, Positive] | Literal["balanced"] | None, BeforeValidator(_with_text_keys)]
 Language = Literal["en", "zh", "other"]
+Kernels = Literal["auto", "triton", "numba", "reference"]
 
 
 class Section(BaseModel):
@@ -146,6 +147,7 @@ class FusionSchedule(Schedule):
     learning_rate: Positive = 5e-4
 
 
+PASS_OVER_BATCH_TOKENS = 4  # a call without gradient may read this many times `tuning.batch_tokens`
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BY_LANGUAGE: dict[Language, tuple[str, ...]] = {
     "zh": (MULTILINGUAL, "google-bert/bert-base-chinese"),
@@ -155,6 +157,7 @@ BY_LANGUAGE: dict[Language, tuple[str, ...]] = {
 
 class Config(Section):
     TUNED: ClassVar = ("encoder", "corpus")  # the views that train jointly with the encoders
+    OF_THE_MACHINE: ClassVar = {"device", "kernels", "timeout_minutes"}  # no model or checkpoint records these
 
     encoders: Encoders = Field(
         ("sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"),
@@ -175,14 +178,20 @@ class Config(Section):
     refit: bool = Field(True, description="Fit again with the held-out rows, all but what tuning trained")
     folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
     window: int = Field(512, ge=8, description="Most tokens in a window; an encoder's own limit also applies")
-    precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="The encoders' arithmetic; `auto` is bf16 on a matrix unit, else int16 on x86"
+    device: Annotated[Name, BeforeValidator(str)] = Field(
+        "auto", description="A torch device, such as `cpu`, `cuda:1` or `mps`; `auto` is a GPU if CUDA finds one"
+    )
+    kernels: Kernels = Field("auto", description="`triton`, `numba` or `reference`; `auto` is the quickest that works")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto",
+        description="The encoders' arithmetic; `auto` is bf16 where it is quick, else fp16 or int16",
     )
     cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
     parts: Count | None = Field(None, le=4096, description="Parts of the corpus graph; `null` is one for each rank")
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")
     deepspeed: Name | None = Field(None, description="Your own DeepSpeed JSON, under a distributed launcher")
     checkpoint_minutes: float = Field(5.0, ge=0, description="Longest time between checkpoints within an epoch")
+    timeout_minutes: Positive = Field(10.0, description="A GPU rank that is silent for this long counts as lost")
     graph: GraphSettings = GraphSettings()
     encoder: EncoderSettings = EncoderSettings()
     corpus: CorpusSettings = CorpusSettings()
@@ -192,6 +201,11 @@ class Config(Section):
     training: Schedule = Schedule()
     tuning: TuningSchedule = TuningSchedule()
     fusion: FusionSchedule = FusionSchedule()
+
+    @property
+    def implementation(self) -> Literal["triton", "numba", "reference"] | None:
+        """`kernels`, as the layers of `gfnet_kernels` take it."""
+        return None if self.kernels == "auto" else self.kernels
 
     @property
     def encodes_documents(self) -> bool:
@@ -210,7 +224,7 @@ class Config(Section):
     def pass_tokens(self) -> int:
         """The most that an encoder reads at once without gradient, so that a smaller batch shrinks that phase too."""
         most = 2 * self.window * (self.tuning if self.tune else self.training).batch_size
-        return min(most, 4 * (self.tuning.batch_tokens or most))
+        return min(most, PASS_OVER_BATCH_TOKENS * (self.tuning.batch_tokens or most))
 
     def schedule_of(self, part: str) -> Schedule:
         """For a view on frozen vectors, for `tuning` or for `fusion`."""

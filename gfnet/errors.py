@@ -1,4 +1,4 @@
-"""The error that users see."""
+"""The errors that users see."""
 
 
 class GfnetError(ValueError):
@@ -10,3 +10,18 @@ class Stopped(GfnetError):
 
     def __init__(self, checkpoints: object) -> None:
         super().__init__("stopped by SIGTERM" + (f"; --resume goes on from {checkpoints}" if checkpoints else ""))
+
+
+class LostRank(GfnetError):
+    """Another process of a distributed run has ended, or cannot be reached."""
+
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"another rank has ended; --resume goes on from the last checkpoint ({sign})")
+
+
+def first_line(error: BaseException) -> str:
+    """The start of what a library's error says. Compilers and drivers go on for pages."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -9,18 +9,28 @@ import torch
 from torch import Tensor, distributed
 
 from gfnet.errors import GfnetError
+from gfnet.roll_call import RollCall
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every rank must call the methods that communicate, and in the same order."""
+    """Every rank must call the methods that communicate, and in the same order.
+
+    Those that take tensors have a short time limit on GPUs: after work of unequal length, `wait` first. The rest wait.
+    """
 
     device: torch.device
     rank: int = 0
     size: int = 1
     distributed: bool = False
+    roll_call: RollCall | None = None
+
+    def wait(self) -> None:
+        """Holds this rank back for as long as others are at work, unless a collective may itself wait that long."""
+        if self.roll_call is not None:
+            self.roll_call.wait()
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Adds the tensor up over the ranks, in place."""
@@ -34,6 +44,7 @@ class Ranks:
         return tensor
 
     def total(self, array: np.ndarray) -> np.ndarray:
+        self.wait()
         return self.sum(torch.tensor(array, device=self.device)).numpy(force=True) if self.size > 1 else array
 
     def share_first(self, tensor: Tensor) -> None:
@@ -45,6 +56,7 @@ class Ranks:
         """Each rank's small value."""
         values = [value] * self.size
         if self.size > 1:
+            self.wait()
             distributed.all_gather_object(values, value)
         return values
 
@@ -69,14 +81,17 @@ class Ranks:
         return results[0]
 
     def random_state(self) -> dict[str, Tensor]:
-        on_gpu = {"cuda": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {}
-        return {"cpu": torch.get_rng_state(), **on_gpu}
+        """Of the CPU's generator and the device's, by their types."""
+        state = {"cpu": torch.get_rng_state()}
+        if self.device.type != "cpu":
+            state[self.device.type] = torch.get_device_module(self.device).get_rng_state(self.device)
+        return state
 
     def set_random_state(self, state: Mapping[str, Tensor]) -> None:
         if "cpu" in state:
             torch.set_rng_state(state["cpu"].clone())
-        if "cuda" in state and self.device.type == "cuda":
-            torch.cuda.set_rng_state(state["cuda"].clone(), self.device)
+        if self.device.type != "cpu" and self.device.type in state:
+            torch.get_device_module(self.device).set_rng_state(state[self.device.type].clone(), self.device)
 
 
 ALONE = Ranks(torch.device("cpu"))

@@ -1,10 +1,12 @@
 """Arrays as large as the corpus: written a block at a time, then mapped into memory, which the system can take back."""
 
+import gc
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -17,6 +19,7 @@ from gfnet.ranks import ALONE, Ranks
 SCRATCH = ".gfnet-scratch"
 BLOCK_WORDS = 2**18, 2**20  # the least and the most, with each document counted as longer by this:
 DOCUMENT_WORDS = 128
+PAGE = 2**16  # bytes: the largest memory page of x86, Arm and Power servers
 
 Pieces = Iterable[Sequence[np.ndarray]]  # each has a block of every column
 
@@ -78,22 +81,40 @@ class Store:
             yield columns
 
     def _joined(self, column: _Column, offsets: np.ndarray) -> np.ndarray:
-        """A network file system keeps plain writes to one file apart, but not those through a mapping."""
+        """The ranks' parts of a column in one file, where rank r has the rows from `offsets[r]`."""
         assert self.folder is not None
         self._files += 1
         path, row_bytes = self.folder / str(self._files), column.dtype.itemsize * int(np.prod(column.shape[1:]))
         if len(set(self.ranks.gather(column.dtype))) > 1:
             raise TypeError("the ranks' columns differ in type")
 
-        def write() -> None:
-            with self._writing(), os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT), "wb") as shared:
-                shared.seek(int(offsets[self.ranks.rank]) * row_bytes)
-                column.file.seek(0)
-                shutil.copyfileobj(column.file, shared)
-
-        self.ranks.together(write)
+        self._write_whole_pages(path, column.file, (offsets * row_bytes).tolist())
         with path.open("rb+") as file:
             return _Column(file, column.dtype, (int(offsets[-1]), *column.shape[1:])).mapped()
+
+    def _write_whole_pages(self, path: Path, part: IO[bytes], bounds: list[int]) -> None:
+        """Copies each rank's part to the bytes from `bounds[rank]`, in such a way that no two ranks write one page.
+
+        An NFS client writes back whole pages, and would zero a neighbour's bytes in them. So a page is written by the
+        rank that has its first byte, to which the others hand their *heads*: their bytes before a page begins.
+        """
+        rank = self.ranks.rank
+        part.seek(0)
+        heads = self.ranks.gather(part.read(-bounds[rank] % PAGE))
+        begins_a_page = [start + len(head) < end for head, (start, end) in zip(heads, pairwise(bounds), strict=True)]
+
+        def write() -> None:
+            with self._writing(), os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as shared:
+                if not begins_a_page[rank]:
+                    return
+                shared.seek(bounds[rank] + len(heads[rank]))
+                shutil.copyfileobj(part, shared)
+                for later in range(rank + 1, self.ranks.size):
+                    shared.write(heads[later])
+                    if begins_a_page[later]:
+                        break
+
+        self.ranks.together(write)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -115,7 +136,7 @@ def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
     def make() -> Path:
         if out is None:
             return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=Path.cwd()))
-        (out / SCRATCH).mkdir(0o700, parents=True)
+        (out / SCRATCH).mkdir(0o700, parents=True, exist_ok=True)
         return out / SCRATCH
 
     folder = ranks.first(make)
@@ -123,7 +144,8 @@ def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
         if not all(ranks.gather(folder.is_dir())):
             raise GfnetError(f"{folder.parent} must be on a file system that all ranks share")
         yield Store(ranks, folder)
-        ranks.gather(None)  # none still reads
+        gc.collect()  # NFS cannot remove the folder while a rank maps a file in it
+        ranks.gather(None)
     finally:
         if ranks.rank == 0:
             shutil.rmtree(folder, ignore_errors=True)

@@ -39,11 +39,13 @@ WORDS = [*COMMON, *(word for words in TOPICS.values() for word in words)]
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 BERT = {**LAYERS, "intermediate_size": 32, "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 WIDE = {"hidden_size": 128, "intermediate_size": 192, "initializer_range": 0.1}  # enough for the int16 kernels
+DROPOUT = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
 ARCHITECTURES = {
     "bert": {**BERT, "max_position_embeddings": 32},
     "roberta": {**BERT, "hidden_size": 24, "max_position_embeddings": 34},
     "wide-bert": {**BERT, **WIDE, "max_position_embeddings": 32},
     "wide-roberta": {**BERT, **WIDE, "max_position_embeddings": 34},
+    "noisy-roberta": {**BERT, **DROPOUT, "max_position_embeddings": 34},
     "xlm-roberta": {**BERT, "max_position_embeddings": 34},
     "electra": {**BERT, "embedding_size": 8, "max_position_embeddings": 32},
     "distilbert": {**LAYERS, "hidden_dim": 32, "max_position_embeddings": 32},
@@ -60,7 +62,14 @@ def make_tokenizer(architecture):
 
     letters = [*string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
     # RoBERTa spells out half of the words, so that the two encoders see different lengths.
-    pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *letters, *WORDS[:: 2 if architecture == "roberta" else 1]]
+    pieces = [
+        "[CLS]",
+        "[PAD]",
+        "[SEP]",
+        "[UNK]",
+        *letters,
+        *WORDS[:: 2 if architecture in ("roberta", "noisy-roberta") else 1],
+    ]
     tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     template = {"gpt2": "$A", "t5": "$A [SEP]", "xlnet": "$A [SEP] [CLS]"}.get(architecture, "[CLS] $A [SEP]")
@@ -89,7 +98,9 @@ def tiny_encoder(tmp_path_factory):
             ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
             torch.manual_seed(seed)
             config = AutoConfig.for_model(
-                architecture.removeprefix("wide-"), **{"initializer_range": 0.2} | ARCHITECTURES[architecture], **ids
+                architecture.removeprefix("wide-").removeprefix("noisy-"),
+                **{"initializer_range": 0.2} | ARCHITECTURES[architecture],
+                **ids,
             )
             AutoModel.from_config(config).save_pretrained(path)
             tokenizer.save_pretrained(path)

@@ -11,6 +11,7 @@ from scipy.special import expit, logsumexp, softmax
 from gfnet.analysis.deletions import Remainders, Spans, without
 from gfnet.corpus.words import word_spans
 from gfnet.errors import GfnetError
+from gfnet.hardware.memory import USE_THE_CPU, memory_advice
 from gfnet.model.model import Model, gather_logits
 
 MAX_CHARACTERS = 1_000_000
@@ -77,6 +78,7 @@ def _ranked(text: str, units: list[Spans], scores: np.ndarray, saliences: list[f
 
 
 @torch.no_grad()
+@memory_advice("explaining the text", USE_THE_CPU)
 def explain(model: Model, text: str, label: str | None = None) -> Explanation:
     """For the likeliest class, unless one is named."""
     if len(text) > MAX_CHARACTERS:

@@ -32,8 +32,19 @@ def _separator(text: str) -> str:
     return text
 
 
+def _add_hardware(parser: ArgumentParser, default: str | None) -> None:
+    parser.add_argument("--device", default=default, help="such as cpu, cuda:1 or mps; default: a GPU if there is one")
+    parser.add_argument(
+        "--kernels",
+        default=default,
+        choices=("auto", "triton", "numba", "reference"),
+        help="default: the quickest that work on the device",
+    )
+
+
 def _add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="DIR", help="the folder that `train` wrote")
+    _add_hardware(parser, "auto")
 
 
 def _add_data(parser: ArgumentParser) -> None:
@@ -56,6 +67,7 @@ def _add_training(parser: ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the graph views")
     parser.add_argument("--seed", type=int, metavar="N", help="seeds the split and the training")
     parser.add_argument("--class-weights", metavar="W", help="balanced, or weights such as spam=3,other=0.5")
+    _add_hardware(parser, None)
     parser.add_argument("--zero", type=int, choices=(1, 2, 3), help="ZeRO stage, under the deepspeed launcher")
     parser.add_argument("--deepspeed", metavar="F.json", help="your own DeepSpeed settings, under that launcher")
     parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="key=value", help="any setting")
@@ -130,5 +142,6 @@ def build_parser() -> ArgumentParser:
     report = command("report", "write one HTML page of scores, mistakes and figures", reads_model=True)
     report.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the page to write")
 
-    command("doctor", "print devices, versions and the chosen kernels, and check those against the reference")
+    doctor = command("doctor", "print devices, versions and the chosen kernels, and check those against the reference")
+    doctor.add_argument("--device", help="check only this one; default: the CPU and every CUDA GPU")
     return parser

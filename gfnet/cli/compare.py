@@ -41,18 +41,21 @@ def run(arguments: Namespace) -> None:
     unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
     splitter = partial(make_split, corpus, config.held_out, unlabelled=unlabelled)
     config = localise(config, corpus.texts)
-    ablated = ablations(config, arguments.ablations)
+    ablations(config, arguments.ablations)  # a misspelt name fails before torch loads
 
     from gfnet.cli.tables import comparison_table
     from gfnet.comparison.table import NO_GRAPHS, Row, baselines, compare, own_rows
     from gfnet.encoders.stack import EncoderStack
-    from gfnet.training.engine import join_ranks
+    from gfnet.hardware.kernels import choose_kernels
+    from gfnet.training.process_group import join_ranks
 
     EncoderStack.load(arguments.against, config)  # a misspelt name fails now, not after the first model
-    rows = baselines(config, arguments.against) if arguments.baselines or arguments.against else {}
-    rows |= own_rows(config) | {name: Row.of(each) for name, each in ablated.items()}
     seeds = list(range(config.seed, config.seed + arguments.seeds))
-    with join_ranks() as ranks:
+    with join_ranks(config) as ranks:
+        config = config.model_copy(update={"kernels": choose_kernels(config.kernels, ranks)})  # once for all models
+        rows = baselines(config, arguments.against) if arguments.baselines or arguments.against else {}
+        rows |= own_rows(config)
+        rows |= {name: Row.of(each) for name, each in ablations(config, arguments.ablations).items()}
         table = compare(rows, splitter, test, seeds, ranks)
     if ranks.rank != 0:
         return

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gfnet.cli.inputs import check_output, read_data
+from gfnet.cli.inputs import check_output, read_data, read_model
 from gfnet.errors import GfnetError
 
 
@@ -31,9 +31,7 @@ def run(arguments: Namespace) -> None:
     check_output(arguments.output, arguments.data)
     corpus = read_data(arguments, arguments.data, labels=False, keep=arguments.keep)
 
-    from gfnet.model.folder import load_model
-
-    vectors = load_model(arguments.model).embed(corpus.texts, arguments.view)
+    vectors = read_model(arguments).embed(corpus.texts, arguments.view)
     if arguments.output.suffix == ".npy":
         np.save(arguments.output, vectors)
     else:

@@ -8,10 +8,9 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from gfnet.analysis.explain import Evidence, Explanation, explain
-from gfnet.cli.inputs import check_output
+from gfnet.cli.inputs import check_output, read_model
 from gfnet.corpus.formats.decoding import decode
 from gfnet.corpus.formats.sources import STANDARD_INPUT
-from gfnet.model.folder import load_model
 from gfnet.text import printable
 
 FOR, AGAINST = (153, 117, 75), (223, 215, 208)  # a terminal's blues and oranges, from faint to strong
@@ -52,7 +51,7 @@ def run(arguments: Namespace) -> None:
     text = arguments.text
     if text == STANDARD_INPUT:
         text = decode("standard input", sys.stdin.buffer.read(), arguments.encoding)
-    explanation = explain(load_model(arguments.model), text, arguments.label)
+    explanation = explain(read_model(arguments), text, arguments.label)
     if arguments.html:
         from gfnet.analysis.pages import render
 

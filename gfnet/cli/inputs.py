@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gfnet.model.model import Model
 
 READING = ("text", "label", "label_separator", "encoding", "header", "sheet", "lines")
+NAMED_SETTINGS = ("preset", "encoders", "seed", "device", "kernels", "zero", "deepspeed")
 
 
 def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
@@ -30,7 +31,7 @@ def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
 
 
 def read_config(arguments: Namespace) -> Config:
-    named = {name: getattr(arguments, name) for name in ("preset", "encoders", "seed", "zero", "deepspeed")}
+    named = {name: getattr(arguments, name) for name in NAMED_SETTINGS}
     if weights := arguments.class_weights:
         pairs = [pair.rpartition("=") for pair in weights.split(",")]
         named["class_weights"] = {name.strip(): weight for name, _, weight in pairs} if "=" in weights else weights
@@ -38,14 +39,18 @@ def read_config(arguments: Namespace) -> Config:
     return config_from(file, named, arguments.epochs, [parse_assignment(assignment) for assignment in arguments.set])
 
 
+def read_model(arguments: Namespace) -> "Model":
+    from gfnet.model.folder import load_model  # it brings torch, so a command first checks all that it can without
+
+    return load_model(arguments.model, arguments.device, arguments.kernels)
+
+
 def model_and_test_rows(arguments: Namespace) -> tuple["Model", Corpus]:
     rows = read_data(arguments, arguments.data)
     if not len(corpus := rows.labelled()):
         raise GfnetError(f"{arguments.data} has no labelled rows")
 
-    from gfnet.model.folder import load_model
-
-    model, classes = load_model(arguments.model), count_classes(corpus.labels).keys()
+    model, classes = read_model(arguments), count_classes(corpus.labels).keys()
     unknown = sorted(classes - set(model.classes))
     if unknown and len(unknown) == len(classes):
         raise GfnetError(f"the labels, such as {unknown[0]!r}, are not the model's, such as {model.classes[0]!r}")

@@ -9,6 +9,7 @@ from importlib import import_module
 
 from gfnet.cli.arguments import build_parser
 from gfnet.errors import GfnetError, Stopped
+from gfnet.launch import keep_to_the_users_gpus
 from gfnet.text import printable
 
 
@@ -21,6 +22,7 @@ def _quieten_libraries(quiet: bool) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    keep_to_the_users_gpus()
     _quieten_libraries(arguments.quiet)
     # Huge pages for torch's large CPU tensors, which would otherwise be faulted in anew at each step.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gfnet.cli.inputs import check_output, read_data
+from gfnet.cli.inputs import check_output, read_data, read_model
 from gfnet.cli.outputs import serialise
 from gfnet.errors import GfnetError
 
@@ -31,9 +31,7 @@ def run(arguments: Namespace) -> None:
     corpus = read_data(arguments, arguments.data, labels=False, keep=arguments.keep)
     kept = {f"input_{name}" if name in OWN_KEYS else name: column for name, column in corpus.kept.items()}
 
-    from gfnet.model.folder import load_model
-
-    model = load_model(arguments.model)
+    model = read_model(arguments)
     records = (
         {name: column[row] for name, column in kept.items()}
         | _answer(chances, model.classes, model.fusion.multilabel, arguments.top_k)

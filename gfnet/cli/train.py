@@ -23,13 +23,13 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
     from gfnet.cli.tables import view_table
     from gfnet.model.folder import check_destination, save_model
     from gfnet.training.checkpoints import has_checkpoint, remove_checkpoints
-    from gfnet.training.engine import join_ranks
+    from gfnet.training.process_group import join_ranks
     from gfnet.training.stages import fit
 
     check_destination(arguments.out, arguments.overwrite)
     if has_checkpoint(arguments.out) and not (arguments.resume or arguments.overwrite):
         raise GfnetError(f"{arguments.out} holds a checkpoint; pass --resume to go on, or --overwrite to start again")
-    with join_ranks() as ranks:
+    with join_ranks(config) as ranks:
         if (arguments.zero or config.deepspeed) and not ranks.distributed:
             log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")
         fitted = fit(config, source, ranks, arguments.out, arguments.resume)

@@ -1,32 +1,31 @@
 """Keeps frozen encoders' sentence sums on disk, keyed by what they were computed from."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from gfnet.caching import cache_folder, folder_of_this_machine
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.windows import Windows
 from gfnet.errors import GfnetError
 from gfnet.ragged import Ragged
 
 
-def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("GFNET_CACHE") or shared / "gfnet")
-
-
-def fingerprint(encoder: Encoder) -> str:
+def fingerprint(encoder: Encoder, arithmetic: str) -> str:
     """A hash of the weights, the architecture and the arithmetic. A name or a path is no part of it."""
     settings = dict(encoder.settings)
     for incidental in ("_name_or_path", "architectures", "transformers_version", "dtype"):
         settings.pop(incidental, None)
-    digest = xxhash.xxh3_128(json.dumps([settings, encoder.arithmetic], sort_keys=True, default=str).encode())
+    return hash_weights(encoder, json.dumps([settings, arithmetic], sort_keys=True, default=str))
+
+
+def hash_weights(encoder: Encoder, preamble: str = "") -> str:
+    """Without a preamble, this is the same on any device and under any version of transformers."""
+    digest = xxhash.xxh3_128(preamble.encode())
     for weight in encoder.weights():
         digest.update(weight.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
@@ -42,10 +41,10 @@ def content_keys(windows: Windows) -> list[bytes]:
 
 
 class VectorCache:
-    """One SQLite file an encoder, which several processes can share. It holds no text."""
+    """One SQLite file an encoder, which the processes of one machine can share. It holds no text."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self.path = cache_folder() / f"{fingerprint(encoder)}.sqlite"
+        self.path = folder_of_this_machine() / f"{fingerprint(encoder, encoder.arithmetic)}.sqlite"
 
     def fill(self, keys: list[bytes], vectors: Ragged) -> np.ndarray:
         """Copies each document's stored vectors into its row, and returns the rows that have none."""
@@ -66,7 +65,8 @@ class VectorCache:
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (cache_folder(), self.path.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=600)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
                 yield database

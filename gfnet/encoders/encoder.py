@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.encoders.windows import Windower, Windows
+from gfnet.hardware.arithmetic import AUTOCAST_DTYPES
 from gfnet.ragged import Ragged, offsets_of, owners
 
 # A CPU's core is fastest while a layer's activations stay in its cache; a GPU needs far more to be busy.
 TOKENS_PER_CALL = {"cpu": 1024, "cuda": 32768}
+TOKENS_PER_CALL_ELSEWHERE = 8192
 
 
 class Encoder(nn.Module, ABC):
@@ -48,24 +50,32 @@ class Encoder(nn.Module, ABC):
     @property
     def tokens_per_call(self) -> int:
         threads = torch.get_num_threads() if self.device.type == "cpu" else 1
-        return min(self.most_tokens, TOKENS_PER_CALL[self.device.type] * threads)
+        return min(self.most_tokens, TOKENS_PER_CALL.get(self.device.type, TOKENS_PER_CALL_ELSEWHERE) * threads)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.arithmetic == "bf16")
+        dtype = AUTOCAST_DTYPES.get(self.arithmetic)
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     @torch.no_grad()
     def sentence_sums(self, windows: Windows) -> Tensor:
-        """Token states added up to [sentences, width], in bounded memory, from windows sorted by length."""
+        """Token states added up to [sentences, width], in bounded memory. What overflows fp16 is done again in fp32."""
+        with self.autocast():  # around the loop, so that the weights are cast once
+            sums = self._sentence_sums(windows)
+        if self.arithmetic == "fp16" and not sums.isfinite().all():
+            return self._sentence_sums(windows)
+        return sums
+
+    def _sentence_sums(self, windows: Windows) -> Tensor:
         sums, read = torch.zeros(len(windows.sentences.values), self.width, device=self.device), self.reader()
         sentence_of = Ragged(owners(windows.sentences.values), windows.tokens.offsets)
-        with self.autocast():  # around the loop, so that the weights are cast once
-            for rows in self._calls(windows.tokens.lengths):
-                sentences, lengths = torch.from_numpy(sentence_of.take(rows).values).unique_consecutive(False, True)
-                parts = sum_runs(read(windows.tokens.take(rows)), lengths.numpy())
-                sums.index_put_((sentences.to(self.device),), parts, accumulate=True)
+        for rows in self._calls(windows.tokens.lengths):
+            sentences, lengths = torch.from_numpy(sentence_of.take(rows).values).unique_consecutive(False, True)
+            parts = sum_runs(read(windows.tokens.take(rows)), lengths.numpy())
+            sums.index_put_((sentences.to(self.device),), parts, accumulate=True)
         return sums
 
     def _calls(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
+        """The windows of each call of the model, longest first."""
         order = np.argsort(-lengths, kind="stable")
         while len(order):
             count = max(1, self.tokens_per_call // lengths[order[0]])

@@ -1,7 +1,8 @@
 """Runs a stock transformers model on many sequences laid end to end in one row."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from gfnet.encoders.fused import AFTER_PADDING
-from gfnet.ragged import Ragged, places
+from gfnet.hardware.arithmetic import AMPERE
+from gfnet.ragged import Ragged, owners, places
 from gfnet_kernels.transformer import attention
 from gfnet_kernels.transformer.linear import Int16Linear
 
@@ -19,6 +21,41 @@ ATTENTION = "gfnet_packed"
 # An architecture that mixes tokens outside attention, or numbers positions in its own way, would
 # be silently wrong when packed. So each entry has a parity test, and all others are padded.
 PACKABLE = ("bert", "distilbert", "electra", "roberta", "xlm-roberta")
+MASK_ALIGNMENT = 8  # torch would copy a mask of another width, to pad it
+WIDEST_FLASH_HEAD = 256
+
+
+class Grid(NamedTuple):
+    """Sequences laid side by side in rows as long as the longest, so that they fill about half of the cells or more."""
+
+    cells: Tensor  # [tokens] the cell of each token, counted over all rows
+    mask: Tensor  # bool [rows, 1, length, length]: whether two cells hold the same sequence, or are both empty
+
+    @classmethod
+    def of(cls, lengths: np.ndarray, device: torch.device) -> "Grid":
+        width = -(-int(lengths.max()) // MASK_ALIGNMENT) * MASK_ALIGNMENT
+        starts = []
+        end = 0
+        for length in lengths.tolist():
+            room = width - end % width
+            starts.append(end if length <= room else end + room)
+            end = starts[-1] + length
+        cells = np.repeat(starts, lengths) + places(lengths)
+
+        sequences = np.full((-(-end // width), width), -1)
+        sequences.flat[cells] = owners(lengths)
+        sequence_of = torch.tensor(sequences, device=device)[:, None]
+        return cls(torch.tensor(cells, device=device), sequence_of[..., None] == sequence_of[..., None, :])
+
+    def spread(self, tokens: Tensor) -> Tensor:
+        """[tokens, H, D] to [rows, H, length, D], with zeros in the empty cells."""
+        rows, _, length, _ = self.mask.shape
+        cells = tokens.new_zeros(rows * length, *tokens.shape[1:]).index_copy_(0, self.cells, tokens)
+        return cells.unflatten(0, (rows, length)).transpose(1, 2)
+
+    def collect(self, rows: Tensor) -> Tensor:
+        """The inverse of `spread`."""
+        return rows.transpose(1, 2).flatten(0, 1).index_select(0, self.cells)
 
 
 @dataclass(frozen=True)
@@ -34,6 +71,11 @@ class Pack:
         offsets = torch.tensor(sequences.offsets, dtype=torch.int32, device=device)
         return cls(offsets, list(zip(counts.tolist(), lengths.tolist(), strict=True)))
 
+    @cached_property
+    def grid(self) -> Grid:
+        counts, lengths = zip(*self.runs, strict=True)
+        return Grid.of(np.repeat(lengths, counts), self.offsets.device)
+
 
 def can_pack(config: Any) -> bool:
     return config.model_type in PACKABLE and not getattr(config, "is_decoder", False)
@@ -48,6 +90,26 @@ def attend_by_runs(q: Tensor, k: Tensor, v: Tensor, pack: Pack, dropout: float, 
         output = functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout, scale=scale)
         outputs.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(outputs)
+
+
+def attend_in_grid(q: Tensor, k: Tensor, v: Tensor, pack: Pack, dropout: float, scale: float | None) -> Tensor:
+    """Attention on [tokens, H, D] as one dense call with a mask, for devices that lack flash attention."""
+    grid = pack.grid
+    query, key, value = map(grid.spread, (q, k, v))
+    output = functional.scaled_dot_product_attention(query, key, value, grid.mask, dropout_p=dropout, scale=scale)
+    return grid.collect(output)
+
+
+def _has_flash(q: Tensor) -> bool:
+    return (
+        q.is_cuda
+        and torch.version.hip is None  # only some of AMD's cards have it
+        and q.dtype in (torch.bfloat16, torch.float16)
+        and q.size(-1) % 8 == 0
+        and q.size(-1) <= WIDEST_FLASH_HEAD
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability(q.device) >= AMPERE
+    )
 
 
 def attend_flash(q: Tensor, k: Tensor, v: Tensor, pack: Pack, dropout: float, scale: float | None) -> Tensor:
@@ -73,14 +135,13 @@ def _attention(
     q, k, v = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
     if q.is_cpu and isinstance(next(module.children()), Int16Linear) and q.dtype == torch.float32:
         return attention.attend(q, k, v, pack.offsets.numpy(), dropout, scaling)[None], None
-    flash = (
-        q.is_cuda
-        and q.dtype == torch.bfloat16
-        and q.size(-1) % 8 == 0
-        and torch.backends.cuda.is_flash_attention_available()
-        and torch.cuda.get_device_capability(q.device) >= (8, 0)
-    )
-    return (attend_flash if flash else attend_by_runs)(q, k, v, pack, dropout, scaling)[None], None
+    if q.is_cpu:
+        attend = attend_by_runs
+    elif _has_flash(q):
+        attend = attend_flash
+    else:
+        attend = attend_in_grid
+    return attend(q, k, v, pack, dropout, scaling)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)

@@ -53,10 +53,10 @@ class EncoderStack(nn.Module):
 
     @classmethod
     def restore(cls, folders: Sequence[Path], config: Config, device: torch.device) -> Self:
-        """Encoders that gfnet saved, for prediction."""
+        """Encoders that gfnet saved, for prediction on that device. They are still on the CPU."""
         if arithmetic_on(device, config.precision) == "int16" and all(map(can_open, folders)):
             return cls((StoredEncoder(folder, config.window) for folder in folders), config.pass_tokens)
-        return cls.load(map(str, folders), config).to(device)
+        return cls.load(map(str, folders), config)
 
     def freeze(self, frozen: bool) -> Self:
         """Also drops the copies that were packed from the weights as they stood."""

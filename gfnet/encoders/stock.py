@@ -10,36 +10,19 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer, logging
 
 from gfnet.encoders import packing
 from gfnet.encoders.encoder import Encoder, sum_runs
 from gfnet.encoders.fused import FusedBert, can_fuse
+from gfnet.encoders.pretrained import load_pretrained
 from gfnet.encoders.windows import Windower, Windows
-from gfnet.errors import GfnetError
 from gfnet.hardware import arithmetic_on
 from gfnet.ragged import Ragged
 from gfnet_kernels.dropout import Dropout
 from gfnet_kernels.transformer.linear import Int16Linear
 
-
-def _load(source: str) -> tuple[Any, Any]:
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()  # its notes on unused heads alarm users; the weights that matter are checked below
-    try:
-        model, report = AutoModel.from_pretrained(
-            source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, split_special_tokens=True)
-    except Exception as error:  # the hub, transformers, tokenizers and safetensors share no base class
-        raise GfnetError(f"cannot load the encoder {source}: {error}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-    if lacking := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler", "decoder"))):
-        raise GfnetError(f"the encoder {source} has no weights for {lacking[0]}")
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-        raise GfnetError(f"the encoder {source} has no tokenizer files")
-    return model, tokenizer
+# Models that were pretrained in bf16, such as T5, outgrow fp16. So `auto` keeps all but these in fp32.
+FITS_FP16 = (*packing.PACKABLE, "mpnet")
 
 
 def _reach(model: Any, tokenizer: Any) -> int:
@@ -72,7 +55,7 @@ class _InPython:
 class StockEncoder(Encoder):
     def __init__(self, source: str, window: int, precision: str) -> None:
         super().__init__()
-        self.model, self.tokenizer = _load(source)
+        self.model, self.tokenizer = load_pretrained(source)
         self.precision, self.settings, self.width = (
             precision,
             self.model.config.to_dict(),
@@ -97,7 +80,11 @@ class StockEncoder(Encoder):
     @property
     def arithmetic(self) -> str:
         arithmetic = arithmetic_on(self.device, self.precision)
-        return "fp32" if arithmetic == "int16" and not can_fuse(self.settings) else arithmetic
+        if arithmetic == "int16" and not can_fuse(self.settings):
+            return "fp32"
+        if arithmetic == "fp16" and self.precision == "auto" and self.settings["model_type"] not in FITS_FP16:
+            return "fp32"
+        return arithmetic
 
     def weights(self) -> Iterable[Tensor]:
         return self.parameters()

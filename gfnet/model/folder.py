@@ -21,14 +21,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 import gfnet
-from gfnet.config import Config
+from gfnet.config import Config, Kernels, make_config
 from gfnet.corpus.arrays import LabelType
 from gfnet.corpus.duplicates import Seen
 from gfnet.corpus.words import Vocabulary
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
-from gfnet.hardware import default_device
+from gfnet.hardware import choose_device
+from gfnet.hardware.kernels import choose_kernels
+from gfnet.hardware.memory import USE_THE_CPU, is_out_of_memory, memory_advice
 from gfnet.model.model import Model, Record
+from gfnet.ranks import Ranks
 from gfnet.views import VIEWS
 from gfnet.views.base import View
 from gfnet.views.documents import Shape
@@ -95,6 +98,14 @@ def _new_subfolder(folder: Path) -> Path:
     return path
 
 
+def _portable_settings(config: Config) -> dict[str, Any]:
+    """Without what suited only the machine that trained the model. That includes fp16, which is slow on a CPU."""
+    settings = config.model_dump(exclude=Config.OF_THE_MACHINE)
+    if config.precision == "fp16":
+        settings["precision"] = "auto"
+    return settings
+
+
 def _write_files(model: Model, files: Path) -> None:
     for number, encoder in enumerate(model.encoders.members):
         encoder.save(files / f"encoder-{number}")
@@ -112,7 +123,7 @@ def _write_files(model: Model, files: Path) -> None:
         "reading": model.reading,
         "fusion": asdict(model.fusion),
         "curves": model.record.curves,
-        "config": model.config.model_dump(),
+        "config": _portable_settings(model.config),
     }
     (files / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     for path in filter(Path.is_file, files.rglob("*")):
@@ -140,10 +151,14 @@ def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
         shutil.rmtree(folder / str(replaced), ignore_errors=True)
 
 
-def load_model(folder: Path, device: torch.device | None = None) -> Model:
-    """Needs no network, and runs no code from the folder."""
+@memory_advice("loading the model", USE_THE_CPU)
+def load_model(folder: Path, device: torch.device | str = "auto", kernels: Kernels = "auto") -> Model:
+    """Needs no network, and runs no code from the folder. `device` and `kernels` are as the settings of those names."""
     manifest = _read_manifest(folder)
-    config, files, device = manifest.config, (folder / manifest.files).absolute(), device or default_device()
+    asked = make_config({"device": device, "kernels": kernels})
+    device = choose_device(asked.device)
+    config = manifest.config.model_copy(update={"kernels": choose_kernels(asked.kernels, Ranks(device))})
+    files = (folder / manifest.files).absolute()
     encoders = [files / f"encoder-{number}" for number in range(len(config.encoders) * config.encodes_documents)]
     try:
         vocabulary = Vocabulary(json.loads((files / "vocabulary.json").read_bytes()))
@@ -155,6 +170,8 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
             (encoder / "model.safetensors").stat()
         stack = EncoderStack.restore(encoders, config, device)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
         raise GfnetError(f"the model in {folder} is damaged: {error}") from error
     views = {name: view.to(device).eval() for name, view in views.items()}
     record = Record(seen, manifest.curves)
@@ -162,7 +179,7 @@ def load_model(folder: Path, device: torch.device | None = None) -> Model:
         config,
         manifest.classes,
         vocabulary,
-        stack,
+        stack.to(device),
         views,
         manifest.fusion,
         record,

@@ -15,6 +15,7 @@ from gfnet.corpus.labels import Label, to_labels
 from gfnet.corpus.words import Vocabulary
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
+from gfnet.hardware.memory import USE_THE_CPU, memory_advice
 from gfnet.ragged import cut
 from gfnet.views.base import Output, View
 from gfnet.views.documents import Documents
@@ -75,12 +76,13 @@ class Model:
         """Whether its vectors are worth keeping on disk."""
         return self.config.cache and not self.config.tune
 
+    @memory_advice("encoding the texts", USE_THE_CPU)
     def read(self, texts: Sequence[str], *, cached: bool = False, what: str = "texts") -> Documents:
         encoded = self.encoders.encode(texts, cached=cached, what=what, sentences=self.config.reads_sentences)
         return Documents.read(texts, self.vocabulary, encoded).to(self.device)
 
     def run(self, documents: Documents) -> Outputs:
-        return run_views(self.views, documents, self.config)
+        return self._outputs(self.views, documents)
 
     def logits(self, texts: Sequence[str], *, cached: bool = False) -> dict[str, np.ndarray]:
         return gather_logits(self._run(self.views, texts, cached))
@@ -109,4 +111,8 @@ class Model:
         for rows in cut(np.arange(len(texts)), costs, CHARACTERS_PER_BLOCK):
             first, block = rows[0], texts[rows[0] : rows[-1] + 1]
             what = f"texts {first + 1:,}-{first + len(block):,} of {len(texts):,}"
-            yield from run_views(views, self.read(block, cached=cached, what=what), self.config)
+            yield from self._outputs(views, self.read(block, cached=cached, what=what))
+
+    def _outputs(self, views: Mapping[str, View], documents: Documents) -> Outputs:
+        with memory_advice("running the views", USE_THE_CPU):
+            yield from run_views(views, documents, self.config)

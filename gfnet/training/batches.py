@@ -70,8 +70,10 @@ class Planner:
         return min(documents, max(MIN_STEPS, -(-documents // self.schedule.batch_size)))
 
     @cached_property
-    def _usual_tokens(self) -> int:
-        return _usual_batch_tokens(self.data.ranks)
+    def batch_tokens(self) -> int:
+        """The size of a micro-batch while tuning."""
+        assert isinstance(self.schedule, TuningSchedule)
+        return self.schedule.batch_tokens or _usual_batch_tokens(self.data.ranks)
 
     def steps(self, epoch: int, skipped: int = 0) -> Iterator[Step]:
         holding, order = self.data.holding, np.random.default_rng([self.seed, epoch]).permutation(self.data.labelled)
@@ -101,7 +103,7 @@ class Planner:
             where = rng.random(len(rows))
             excerpts = [windows.excerpts(rows, self.schedule.windows, where) for windows in self.tokens]
             sizes = [excerpt.sizes for excerpt in excerpts]
-            costs, budget = np.max(sizes, axis=0), self.schedule.batch_tokens or self._usual_tokens
+            costs, budget = np.max(sizes, axis=0), self.batch_tokens
 
         batches, key = [], int(rng.integers(2**63))
         for number, part, hand in self._hands(rows, costs, budget):

@@ -15,7 +15,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +24,19 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from gfnet.config import Config, flatten
+from gfnet.encoders.cache import fingerprint, hash_weights
+from gfnet.encoders.encoder import Encoder
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 from gfnet.ranks import Ranks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER, LATEST = "checkpoints", "latest"
 OWN_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
 # These change how a step is computed but not what it computes, so a run may resume under other values.
 FREE_SETTINGS = {"cache", "zero", "deepspeed", "checkpoint_minutes", "tuning.batch_tokens", "tuning.recompute"}
+FREE_SETTINGS |= {"precision", *Config.OF_THE_MACHINE}
+ENCODERS = "the encoders' weights"
 
 Tensors = dict[str, Tensor]
 
@@ -40,6 +44,25 @@ Tensors = dict[str, Tensor]
 def identity(config: Config) -> dict[str, Any]:
     """The settings that a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
     return {f"the setting {name}": value for name, value in flatten(config).items() if name not in FREE_SETTINGS}
+
+
+def _from_format_1(run: dict[str, Any], encoders: Sequence[Encoder]) -> dict[str, Any]:
+    """Format 1 hashed each encoder together with its arithmetic, which tied it to one kind of device.
+
+    It also has no loss scale, for which a position has a default.
+    """
+    facts = dict(run["identity"])
+    saved = facts.get(ENCODERS, {}).get("hash", [])
+    if len(saved) == len(encoders) and all(
+        any(digest == fingerprint(encoder, arithmetic) for arithmetic in ("int16", "bf16", "fp32"))
+        for digest, encoder in zip(saved, encoders, strict=True)
+    ):
+        facts[ENCODERS] = _hashes(encoders)
+    return run | {"format_version": 2, "identity": facts}
+
+
+def _hashes(encoders: Sequence[Encoder]) -> dict[str, list[str]]:
+    return {"hash": [hash_weights(encoder) for encoder in encoders]}
 
 
 def _read(folder: Path) -> tuple[int, dict[str, Any]]:
@@ -75,7 +98,7 @@ def remove_checkpoints(out: Path) -> None:
 def _prune(folder: Path, kept: str | None) -> None:
     for path in folder.glob("[0-9]" * 8):
         if path.name != kept and all(OWN_FILES.fullmatch(file.name) for file in path.glob("[!.]*")):
-            shutil.rmtree(path)
+            shutil.rmtree(path, ignore_errors=True)  # NFS refuses while another program reads it; the next call retries
 
 
 def _flush(*paths: Path) -> None:
@@ -87,16 +110,20 @@ def _flush(*paths: Path) -> None:
 class Checkpoints:
     """Every rank makes the same calls. Without a folder, nothing is kept."""
 
-    def __init__(self, out: Path | None, facts: Mapping[str, Any], ranks: Ranks, resume: bool) -> None:
+    def __init__(
+        self, out: Path | None, facts: Mapping[str, Any], encoders: Sequence[Encoder], ranks: Ranks, resume: bool
+    ) -> None:
+        """A checkpoint resumes only under the same `facts` and untuned `encoders`."""
         self.folder, self.ranks = out and out / FOLDER, ranks
         self._number = 0
-        self._run: dict[str, Any] = {"format_version": FORMAT_VERSION, "identity": facts, "finished": {}, "job": None}
+        self._run: dict[str, Any] = {"format_version": FORMAT_VERSION, "finished": {}, "job": None}
         if out is None:
             return
+        self._run["identity"] = {**facts, ENCODERS: _hashes(encoders)}
         if not resume:
             ranks.first(lambda: remove_checkpoints(out))
         elif has_checkpoint(out):
-            self._adopt(out / FOLDER)
+            self._adopt(out / FOLDER, encoders)
         else:
             log.info("%s holds no checkpoint, so the run starts from the beginning", out)
         if len(set(ranks.gather(self._number))) > 1:
@@ -127,8 +154,10 @@ class Checkpoints:
         files = {f"{job}.safetensors": weights} if self.ranks.rank == 0 else {}
         self._write({"job": None, "finished": self._run["finished"] | {job: epoch}}, files)
 
-    def _adopt(self, folder: Path) -> None:
+    def _adopt(self, folder: Path, encoders: Sequence[Encoder]) -> None:
         self._number, run = _read(folder)
+        if run["format_version"] == 1:
+            run = _from_format_1(run, encoders)
         saved = run["identity"]
         for name, value in self._run["identity"].items():
             if saved.get(name, value) != value:

@@ -1,71 +1,43 @@
 """What takes the gradient steps: plain PyTorch, or DeepSpeed under a launcher."""
 
 import copy
-import logging
-import os
-import sys
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
-from datetime import timedelta
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor, nn
 
 from gfnet.config import Config, Schedule
-from gfnet.errors import GfnetError
-from gfnet.hardware import default_device
-from gfnet.launch import launched
+from gfnet.errors import GfnetError, first_line
 from gfnet.ranks import Ranks
 from gfnet.training.learner import Learner
 from gfnet.training.zero import deepspeed_json
 
-PATIENCE = timedelta(hours=6)  # the others wait while the first rank reads and partitions the corpus
 MOMENTS = ("exp_avg", "exp_avg_sq")
-LOST_RANK = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")  # Gloo raises a bare RuntimeError
-
-
-@contextmanager
-def join_ranks() -> Iterator[Ranks]:
-    device = default_device()
-    if not launched():
-        yield Ranks(device)
-        return
-
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if "OMP_NUM_THREADS" not in os.environ:
-        local = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
-        torch.set_num_threads(max(1, torch.get_num_threads() // local))
-    with redirect_stdout(sys.stderr):  # DeepSpeed logs to whatever is standard output when it is imported
-        import deepspeed
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # meant for DeepSpeed
-    # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed(verbose=False, timeout=PATIENCE)
-    try:
-        yield Ranks(device, torch.distributed.get_rank(), torch.distributed.get_world_size(), distributed=True)
-    except RuntimeError as error:
-        if any(sign in str(error) for sign in LOST_RANK):
-            raise GfnetError("another rank has ended; --resume goes on from the last checkpoint") from error
-        raise
-    torch.distributed.destroy_process_group()
 
 
 class Engine:
     """Trains a learner in this process. A step follows any number of `backward` calls."""
 
+    loss_scale: float | None = None
+    overflowed = False  # whether the last step was left out, because its gradient was not finite
+
     def __init__(self, learner: Learner, schedule: Schedule) -> None:
         self.module: Any = learner
         self.clip, self.parameters = schedule.clip, learner.trained
-        self.optimizer = torch.optim.AdamW(learner.groups(schedule), eps=schedule.epsilon, fused=True)
+        fused = next(learner.parameters()).device.type in ("cpu", "cuda")
+        self.optimizer = torch.optim.AdamW(learner.groups(schedule), eps=schedule.epsilon, fused=fused)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+
+    def scale_loss(self, scale: float) -> None:
+        """From now on the backward pass is multiplied by this, and the gradient divided again before its step."""
+        self.loss_scale = scale
 
     def backward(self, loss: Tensor) -> None:
         """`loss` is this micro-batch's term in a sum over all micro-batches of all ranks."""
-        loss.backward()
+        (loss if self.loss_scale is None else loss * self.loss_scale).backward()
 
     def step(self, rate_factor: float) -> None:
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
@@ -102,8 +74,13 @@ class Engine:
         self.module.eval()
 
     def _update(self) -> None:
-        nn.utils.clip_grad_norm_(self.module.parameters(), self.clip)
-        self.optimizer.step()
+        if self.loss_scale is not None:
+            gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
+            torch._foreach_div_(gradients, self.loss_scale)
+        norm = nn.utils.clip_grad_norm_(self.module.parameters(), self.clip)
+        self.overflowed = self.loss_scale is not None and not norm.isfinite()
+        if not self.overflowed:
+            self.optimizer.step()
         self.optimizer.zero_grad()
 
     def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
@@ -132,6 +109,9 @@ class DeepSpeedEngine(Engine):
             self.optimizer.state[shard] = {kind: torch.zeros_like(shard) for kind in MOMENTS}
             self.optimizer.state[shard]["step"] = shard.new_zeros(())
 
+    def scale_loss(self, scale: float) -> None:
+        self.module.optimizer.override_loss_scale(scale)
+
     def backward(self, loss: Tensor) -> None:
         self.module.backward(loss * self.module.world_size)  # DeepSpeed averages over the ranks
 
@@ -158,6 +138,7 @@ class DeepSpeedEngine(Engine):
 
     def _update(self) -> None:
         self.module.step()
+        self.overflowed = not self.module.was_step_applied()
 
     def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
         """Every rank helps to gather it, and the first keeps it."""
@@ -182,5 +163,33 @@ class DeepSpeedEngine(Engine):
 
 def make_engine(learner: Learner, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
     if ranks.distributed:
+        ranks.wait()
         return DeepSpeedEngine(learner, schedule, deepspeed_json(config, schedule))
     return Engine(learner, schedule)
+
+
+class _TinyLearner(Learner):
+    def __init__(self) -> None:
+        super().__init__({})
+        self.layer = nn.Linear(16, 16)
+
+    def forward(self, batch: Any) -> Any:
+        return self.layer(batch).square().mean()
+
+
+def try_users_json(config: Config, ranks: Ranks) -> None:
+    """Takes a step with a tiny model, so that a mistake in the user's DeepSpeed JSON shows before any work is done."""
+    try:
+        engine = make_engine(_TinyLearner().to(ranks.device), config.training, ranks, config)
+        engine.backward(engine.module(torch.ones(2, 16, device=ranks.device)))
+        engine.step(1.0)
+        engine.state()
+        engine.close()
+    except (GfnetError, torch.distributed.DistError):
+        raise
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        raise GfnetError(f"DeepSpeed cannot use {config.deepspeed}: {key}: {fault['msg']}") from error
+    except Exception as error:  # DeepSpeed checks its settings with every kind of error
+        raise GfnetError(f"DeepSpeed cannot use {config.deepspeed}: {first_line(error)}") from error

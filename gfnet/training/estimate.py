@@ -14,7 +14,7 @@ from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.labels import count_classes
 from gfnet.corpus.sentences import sentence_starts
 from gfnet.graphs.corpus import build_corpus_graph
-from gfnet.hardware import arithmetic_on, default_device
+from gfnet.hardware import arithmetic_on, choose_device
 
 CHARACTERS_SAMPLED = 2 * 10**7
 TOKENS_PER_WORD = 1.4
@@ -35,14 +35,14 @@ def _size(encoder: str) -> tuple[int, int]:
 
 def _rates(config: Config) -> tuple[float, float]:
     """Operations a second, of the views and of the encoders."""
-    device = default_device()
+    device = choose_device(config.device)
     square, seconds = torch.ones(2 * [4096 if device.type == "cuda" else 1024], device=device), []
     for _ in range(4):
         start = time.perf_counter()
         (square @ square)[0, 0].item()
         seconds.append(time.perf_counter() - start)
     rate = 2 * len(square) ** 3 / min(seconds)
-    return rate, rate * {"fp32": 0.65, "int16": 1.2, "bf16": 4.0}[arithmetic_on(device, config.precision)]
+    return rate, rate * {"fp32": 0.65, "int16": 1.2, "bf16": 4.0, "fp16": 4.0}[arithmetic_on(device, config.precision)]
 
 
 def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:

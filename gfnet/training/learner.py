@@ -39,6 +39,10 @@ class Learner(nn.Module):
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
+    @property
+    def tunes_in_fp16(self) -> bool:
+        return self.encoders is not None and any(encoder.arithmetic == "fp16" for encoder in self.encoders.members)
+
     def weights(self) -> dict[str, Tensor]:
         """A copy on the CPU of what training changes."""
         return {name: each.detach().to("cpu", copy=True).contiguous() for name, each in self.trained.items()}

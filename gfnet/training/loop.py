@@ -21,6 +21,10 @@ from gfnet.training.engine import make_engine
 from gfnet.training.journal import Journal, memory_mb
 from gfnet.training.learner import Learner
 
+# Small gradients vanish in fp16 unless the loss is multiplied. A step that overflows is repeated at half the scale.
+FIRST_LOSS_SCALE = 2.0**16
+STEPS_TO_DOUBLE_THE_SCALE = 500
+
 
 class Job(NamedTuple):
     name: str
@@ -37,6 +41,7 @@ class Position:
     losses: list[float] = field(default_factory=list)  # of this epoch
     best: list[float] = field(default_factory=lambda: [math.inf, math.inf])
     best_epoch: int = 0
+    loss_scale: float = FIRST_LOSS_SCALE  # used only in fp16
 
 
 def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
@@ -80,6 +85,7 @@ class _Loop:
         self.ranks, self.bank, self.holding = data.ranks, data.bank, data.holding
         self.interval, self.saved_at = 60 * config.checkpoint_minutes, time.monotonic()
         self.position, self.best_weights = Position(), Tensors()  # only the first rank keeps the best weights
+        self.scales_loss = any(self.ranks.gather(job.learner.tunes_in_fp16))  # their cards may differ
         if saved := checkpoints.under_way(job.name):
             job.learner.set_weights(_under("weights", saved[1]))
         self.engine = make_engine(job.learner, self.schedule, self.ranks, config)
@@ -128,19 +134,40 @@ class _Loop:
     def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:
         """Tells whether any rank was asked to stop, and whether a checkpoint is due."""
         position, start = self.position, time.monotonic()
-        loss = self._accumulate(step)
-        flags = loss.new_tensor([signalled.is_set(), time.monotonic() - self.saved_at > self.interval])
-        value, stop, due = self.ranks.sum(torch.cat([loss[None], flags])).tolist()
         position.step += 1
-        if not math.isfinite(value):
-            raise GfnetError(
-                f"the loss became {value} at step {position.step} of {self.job.name}; lower the learning rate"
-            )
-        self.engine.step(rate_factor(self.schedule, position.step, self.schedule.epochs * self.planner.steps_per_epoch))
-        position.losses.append(value)
+        if self.scales_loss and position.step % STEPS_TO_DOUBLE_THE_SCALE == 0:
+            position.loss_scale *= 2
+        loss, stop, due = self._attempt(step, signalled)
+        while self.engine.overflowed:
+            if not self.scales_loss or position.loss_scale <= 1:
+                raise self._diverged("the gradient is not finite")
+            position.loss_scale /= 2
+            loss, stop, due = self._attempt(step, signalled)
+
+        position.losses.append(loss)
         rate, memory = step.tokens / max(time.monotonic() - start, 1e-9), memory_mb(self.ranks.device)
-        self.note(self.job.name, position.step, loss=value, tokens_per_second=round(rate), memory_mb=round(memory))
-        return bool(stop), bool(due)
+        metrics = {"loss": loss, "tokens_per_second": round(rate), "memory_mb": round(memory)}
+        if self.scales_loss:
+            metrics["loss_scale"] = position.loss_scale
+        self.note(self.job.name, position.step, **metrics)
+        return stop, due
+
+    def _attempt(self, step: Step, signalled: threading.Event) -> tuple[float, bool, bool]:
+        """Updates the weights, unless the gradient overflows. Gives the loss, and the answers of `_step`."""
+        if self.scales_loss:
+            self.engine.scale_loss(self.position.loss_scale)
+        own_loss = self._accumulate(step)
+        flags = own_loss.new_tensor([signalled.is_set(), time.monotonic() - self.saved_at > self.interval])
+        loss, stop, due = self.ranks.sum(torch.cat([own_loss[None], flags])).tolist()
+        if not math.isfinite(loss):
+            raise self._diverged(f"the loss became {loss}")
+        steps = self.schedule.epochs * self.planner.steps_per_epoch
+        self.engine.step(rate_factor(self.schedule, self.position.step, steps))
+        return loss, bool(stop), bool(due)
+
+    def _diverged(self, symptom: str) -> GfnetError:
+        advice = "lower the learning rate" + (", or set precision=fp32" if self.scales_loss else "")
+        return GfnetError(f"{symptom} at step {self.position.step} of {self.job.name}; {advice}")
 
     def _validate(self, epoch: int) -> bool:
         """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated.
@@ -192,7 +219,9 @@ class _Loop:
 
     def _restore(self, position: Position, state: Tensors) -> None:
         """An optimiser makes its state at its first step, so it takes one at a rate of zero."""
-        self.position, self.best_weights = position, _under("best", state) if self.ranks.rank == 0 else {}
+        self.position = position
+        if self.ranks.rank == 0:  # as copies, for NFS cannot delete the checkpoint while anything maps it
+            self.best_weights = {name: weight.clone() for name, weight in _under("best", state).items()}
         self._accumulate(next(self.planner.steps(1)))
         self.engine.step(0.0)
         self.engine.restore(state, position.step)

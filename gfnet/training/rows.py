@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import xxhash
 
-from gfnet.config import Config
+from gfnet.config import PASS_OVER_BATCH_TOKENS, Config
 from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.duplicates import Seen
 from gfnet.corpus.labels import log_weights, to_targets
@@ -20,6 +20,7 @@ from gfnet.corpus.split import Split
 from gfnet.corpus.words import Vocabulary, first_words
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
+from gfnet.hardware.memory import memory_advice
 from gfnet.ragged import Ragged, cut, offsets_of
 from gfnet.store import Store
 
@@ -102,7 +103,10 @@ class Texts:
                 own = encoders.encode(self.take(rows), cached=cached, what=named, sentences=sentences)
                 yield own.vectors.numpy(), own.sentences.values, own.sentences.lengths
 
-        vectors, *rest = self.store.join(pieces())
+        tokens = max((encoder.tokens_per_call for encoder in encoders.members), default=0)
+        advice = f"set tuning.batch_tokens, which also bounds this pass, below {tokens // PASS_OVER_BATCH_TOKENS:,}"
+        with memory_advice(f"encoding the {what}", advice):
+            vectors, *rest = self.store.join(pieces())
         return Encoded(torch.from_numpy(vectors), self.store.ragged(*rest))
 
     def tokenize(self, encoders: EncoderStack) -> list[Windows]:

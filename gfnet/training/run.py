@@ -11,9 +11,9 @@ from torch import Tensor
 
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.labels import is_labelled
-from gfnet.encoders.cache import fingerprint
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
+from gfnet.hardware.memory import memory_advice
 from gfnet.model.model import gather_logits, run_views
 from gfnet.progress import log
 from gfnet.training import loop
@@ -44,12 +44,11 @@ class Run:
     def __init__(self, plan: Plan, texts: Texts, out: Path | None, resume: bool) -> None:
         self.plan, self.texts, self.config, self.ranks = plan, texts, plan.config, texts.store.ranks
         config, ranks = self.config, self.ranks
-        self.encoders = EncoderStack.load(config.encoders if config.encodes_documents else (), config).to(ranks.device)
+        self.encoders = self._load_encoders(config.encoders if config.encodes_documents else ())
         precision = " and ".join(sorted({encoder.arithmetic for encoder in self.encoders.members})) or "fp32"
-        kernels = choose_implementation(ranks.device).name
+        kernels = config.implementation or choose_implementation(ranks.device).name
         log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
-        weights = {"the encoders' weights": {"hash": list(map(fingerprint, self.encoders.members))}} if out else {}
-        self.checkpoints = Checkpoints(out, identity(config) | plan.identity | weights, ranks, resume)
+        self.checkpoints = Checkpoints(out, identity(config) | plan.identity, self.encoders.members, ranks, resume)
         self._cached, self._word_encoders = config.cache, self.encoders
         self._word_vectors: dict[str, Tensor] = {}
         self.vocabulary, *words = texts.number()
@@ -80,7 +79,8 @@ class Run:
         validate = None if epochs else partial(self._validate, learner, fold)
         epochs = epochs or planner.schedule.epochs
         job = loop.Job(f"{fold.name}-{part}", learner, planner, epochs, validate, len(fold.held))
-        return loop.train(job, self.config, self.checkpoints, self.journal)
+        with memory_advice(f"training {job.name}", self._how_to_shrink(part, planner)):
+            return loop.train(job, self.config, self.checkpoints, self.journal)
 
     def tune(self, views: Mapping[str, View], fold: Fold) -> None:
         """Trains the encoders with the views, then encodes the corpus afresh."""
@@ -102,6 +102,22 @@ class Run:
         for page in data.holding.all_pages:
             data.deposit(page, self.documents.vectors[data.holding.rows[page]])
 
+    def _how_to_shrink(self, part: str, planner: Planner) -> str:
+        """The settings that make a step of that part smaller."""
+        if part != "tuning":
+            section = part if hasattr(getattr(self.config, part), "batch_size") else "training"
+            return f"lower {section}.batch_size from {planner.schedule.batch_size:,}"
+        advice = [f"lower tuning.batch_tokens from {planner.batch_tokens:,}"]
+        if not self.config.tuning.recompute:
+            advice.append("set tuning.recompute=true")
+        if self.ranks.size > 1 and self.config.zero < 3:
+            advice.append("set zero=3")
+        return ", or ".join(advice)
+
+    def _load_encoders(self, sources: Sequence[str]) -> EncoderStack:
+        with memory_advice("loading the encoders", "choose smaller encoders, or another device"):
+            return EncoderStack.load(sources, self.config).to(self.ranks.device)
+
     def _encode(self, sentences: bool) -> Encoded:
         return self.texts.encode(self.encoders, "documents", self._cached, sentences)
 
@@ -110,7 +126,7 @@ class Run:
 
     def _encode_words(self, words: Sequence[str]) -> tuple[Tensor, list[int]]:
         if not self._word_encoders.members:  # no view reads a document's vector, so the model keeps no encoder
-            self._word_encoders = EncoderStack.load(self.config.encoders, self.config).to(self.ranks.device)
+            self._word_encoders = self._load_encoders(self.config.encoders)
         new = [word for word in words if word not in self._word_vectors]
         vectors = (
             Texts.of_first(new, self.texts.store).encode(self._word_encoders, "words", self._cached, False).vectors

@@ -12,11 +12,14 @@ import torch
 
 from gfnet.config import Config
 from gfnet.corpus.duplicates import Seen
+from gfnet.hardware.kernels import choose_kernels
+from gfnet.hardware.memory import memory_advice
 from gfnet.model.model import Model, Record
 from gfnet.progress import log
 from gfnet.ranks import Ranks
-from gfnet.store import open_store
+from gfnet.store import Store, open_store
 from gfnet.training.checkpoints import saved_parts
+from gfnet.training.engine import try_users_json
 from gfnet.training.journal import open_journal
 from gfnet.training.learner import FusionLearner, Learner
 from gfnet.training.rows import Source, share_out
@@ -27,6 +30,7 @@ from gfnet.views.base import ConvexView, View
 from gfnet.views.fusion import Fusion
 
 ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
+LESS_MEMORY = "lower training.batch_size, corpus.page or corpus.voters, or spread the corpus over more ranks"
 
 
 class Fitted(NamedTuple):
@@ -102,14 +106,21 @@ class _Stages:
 
 def fit(config: Config, source: Source, ranks: Ranks, out: Path | None = None, resume: bool = False) -> Fitted:
     """Every rank calls this and gets the same model. Checkpoints and metrics go to `out`."""
-    if ranks.distributed:
+    if ranks.distributed and config.deepspeed is not None:
         config = adopt_users_json(config)
+        try_users_json(config, ranks)
     parts = config.parts or ranks.first(lambda: saved_parts(out) if out and resume else None) or ranks.size
-    with open_store(ranks, out) as store:
-        plan, texts, seen = share_out(config.model_copy(update={"parts": parts}), source, store)
-        run = Run(plan, texts, out, resume)
-        with open_journal(out if ranks.rank == 0 else None, resume) as run.journal:
-            return _fit(run, seen)
+    config = config.model_copy(update={"parts": parts, "kernels": choose_kernels(config.kernels, ranks)})
+    with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
+        return _fit_in(store, config, source, out, resume)
+
+
+def _fit_in(store: Store, config: Config, source: Source, out: Path | None, resume: bool) -> Fitted:
+    """Nothing that maps the store's files outlives this call."""
+    plan, texts, seen = share_out(config, source, store)
+    run = Run(plan, texts, out, resume)
+    with open_journal(out if store.ranks.rank == 0 else None, resume) as run.journal:
+        return _fit(run, seen)
 
 
 def _fit(run: Run, seen: Seen) -> Fitted:

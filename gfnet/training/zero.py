@@ -1,6 +1,7 @@
 """The JSON that DeepSpeed gets: gfnet's own, under the user's if there is one."""
 
 import json
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ REPLACED = {
     "scheduler": "warmup and decay",
     "activation_checkpointing": "tuning.recompute",
 }
+PRECISIONS = ("bf16", "fp16")
+SECTIONS = ("zero_optimization", *PRECISIONS)  # those that gfnet reads itself
+USUAL_KEYS = (*SECTIONS, *REPLACED, "gradient_clipping")
 
 
 def _without_auto(settings: dict[str, Any]) -> dict[str, Any]:
@@ -34,16 +38,32 @@ def read_users_json(config: Config) -> dict[str, Any]:
         raise GfnetError(f"{config.deepspeed} is not valid JSON: {error}") from error
     if not isinstance(settings, dict):
         raise GfnetError(f"{config.deepspeed} must hold a JSON object")
-    return _without_auto(settings)
+    settings = _without_auto(settings)
+    for key, value in settings.items():
+        _check_key(config.deepspeed, key, value)
+    return settings
+
+
+def _check_key(file: str, key: str, value: Any) -> None:
+    """DeepSpeed passes over a top-level key that it does not know."""
+    if key in SECTIONS and not isinstance(value, dict):
+        raise GfnetError(f"{key} in {file} must be a JSON object, not {json.dumps(value)}")
+    if key in PRECISIONS and not isinstance(value.get("enabled", False), bool):
+        raise GfnetError(f"{key}.enabled in {file} must be true or false, not {json.dumps(value['enabled'])}")
+    if key in ("stage", "offload_optimizer", "offload_param"):
+        raise GfnetError(f"{key} in {file} belongs inside zero_optimization")
+    if key not in USUAL_KEYS and (alike := get_close_matches(key.lower(), USUAL_KEYS, 1, cutoff=0.85)):
+        raise GfnetError(f"unknown key {key} in {file}; did you mean {alike[0]}?")
 
 
 def adopt_users_json(config: Config) -> Config:
     """The settings with the stage and precision that the user's JSON asks for."""
     own, changes = read_users_json(config), {}
-    if own.get("fp16", {}).get("enabled"):
-        raise GfnetError(f"{config.deepspeed} enables fp16, which gfnet lacks; enable bf16")
-    if own.get("bf16", {}).get("enabled"):
-        changes["precision"] = "bf16"
+    enabled = [precision for precision in PRECISIONS if own.get(precision, {}).get("enabled")]
+    if len(enabled) > 1:
+        raise GfnetError(f"{config.deepspeed} enables both bf16 and fp16; choose one")
+    if enabled:
+        changes["precision"] = enabled[0]
     if (stage := own.get("zero_optimization", {}).get("stage", config.zero)) not in (1, 2, 3):
         raise GfnetError(f"{config.deepspeed} asks for ZeRO stage {stage}; choose 1, 2 or 3")
     if "zero" in config.model_fields_set and stage != config.zero:
@@ -54,7 +74,7 @@ def adopt_users_json(config: Config) -> Config:
 
 
 def deepspeed_json(config: Config, schedule: Schedule) -> dict[str, Any]:
-    """The weights stay in fp32, since bf16 is autocast's work."""
+    """The weights stay in fp32, since bf16 and fp16 are autocast's work."""
     buckets = dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size", "stage3_prefetch_bucket_size"), BUCKET)
     ours = {
         "train_micro_batch_size_per_gpu": 1,  # only reported; the loop deals out the batches
@@ -63,4 +83,4 @@ def deepspeed_json(config: Config, schedule: Schedule) -> dict[str, Any]:
         "zero_force_ds_cpu_optimizer": False,  # with offload, torch's AdamW needs no compiler
         "zero_optimization": {"stage": config.zero, **buckets},
     }
-    return merge(ours, {key: x for key, x in read_users_json(config).items() if key not in {*REPLACED, "bf16", "fp16"}})
+    return merge(ours, {key: x for key, x in read_users_json(config).items() if key not in {*REPLACED, *PRECISIONS}})

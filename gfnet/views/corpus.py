@@ -8,6 +8,7 @@ A second head is the `Vote` of similar documents, which joins once the GAT is tr
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class CorpusView(View):
         super().__init__(config, shape)
         self.settings = settings = config.corpus
         hidden, output = settings.heads * settings.hidden_width, settings.heads * settings.output_width
-        layer = Attention if settings.layer == "gat" else Convolution
+        layer = partial(Attention if settings.layer == "gat" else Convolution, implementation=config.implementation)
         self.normalise = Normalise(shape.widths)
         self.drop = Dropout(settings.dropout)
         self.first = nn.Linear(sum(shape.widths), hidden)
@@ -105,9 +106,11 @@ class CorpusView(View):
         """The last layer's attention to each keyword, by vocabulary number, averaged over the heads."""
         nodes, wiring, block = self._last_layer(document, None)
         inputs = *self.second_attention.send(nodes, wiring.degrees), self.second_attention.ask(nodes[:1])
-        weights = graph_attention(*inputs, wiring.graph, wiring.bias, return_weights=True)[1].mean(1)
+        _, weights = graph_attention(
+            *inputs, wiring.graph, wiring.bias, return_weights=True, implementation="reference"
+        )
         words = self.words[block.keywords[block.edges.sources[1:] - 1]]  # the document and its self-loop lead
-        return dict(zip(words.tolist(), weights[1:].tolist(), strict=True))
+        return dict(zip(words.tolist(), weights[1:].mean(1).tolist(), strict=True))
 
     @torch.no_grad()
     def refresh(self) -> None:

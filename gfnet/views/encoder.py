@@ -24,10 +24,12 @@ def _fit_logistic(head: Any, blocks: Sequence[tuple[Tensor, Tensor]], rows: int,
     point = head.weight.new_zeros(1 + head.out_features * (head.in_features + 1))  # the first says when to stop
     stop, weight, bias = point.split([1, head.weight.numel(), head.out_features])
     weight = weight.view_as(head.weight)
+    exact = torch.float64 if ranks.device.type in ("cpu", "cuda") else torch.float32  # Apple's GPUs have no fp64
+    ranks.wait()
 
     def loss() -> Tensor:
         ranks.share_first(point)
-        sums = torch.zeros_like(point, dtype=torch.float64)
+        sums = torch.zeros_like(point, dtype=exact)
         for inputs, targets in () if stop else blocks:
             logits = functional.linear(inputs, weight, bias).requires_grad_()
             [slopes] = torch.autograd.grad(value := summed_loss(logits, targets), logits)

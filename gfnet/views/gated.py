@@ -8,20 +8,24 @@ from torch import Tensor, nn
 
 from gfnet.ragged import owners
 from gfnet_kernels import Graph, graph_attention
+from gfnet_kernels.dispatch import Implementation
 
 
-def _weighted_mean(values: Tensor, graph: Graph, log_weights: Tensor) -> Tensor:
-    """[sources, H, D] to [targets, H, D]. Attention whose scores are all zero weighs by its bias alone."""
-    zeros = (values.new_zeros(nodes, values.size(1)) for nodes in (graph.num_sources, graph.num_targets))
-    return graph_attention(values, next(zeros), next(zeros), graph, log_weights)
-
-
-def aggregator(edge_index: Tensor, weights: Tensor, nodes: int) -> Callable[[Tensor], Tensor]:
+def aggregator(
+    edge_index: Tensor, weights: Tensor, nodes: int, implementation: Implementation | None = None
+) -> Callable[[Tensor], Tensor]:
     """Gives the product with D^-1/2 A D^-1/2, for positive weights."""
     graph, log_weights = Graph.from_edge_index(edge_index, nodes), weights.log()
     degrees = weights.new_zeros(nodes).index_add_(0, edge_index[1], weights)
     roots = torch.where(degrees > 0, degrees.sqrt(), 1)[:, None]
-    return lambda states: _weighted_mean((states / roots)[:, None], graph, log_weights)[:, 0] * roots
+
+    def aggregate(states: Tensor) -> Tensor:
+        values = (states / roots)[:, None]
+        scores = values.new_zeros(nodes, 1)  # attention whose scores are all zero weighs by its bias alone
+        means = graph_attention(values, scores, scores, graph, log_weights, implementation=implementation)
+        return means[:, 0] * roots
+
+    return aggregate
 
 
 class Readout(nn.Module):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gfnet.graphs.sampler import Block
 from gfnet_kernels import Graph, graph_attention
+from gfnet_kernels.dispatch import Implementation
 
 
 class Wiring(NamedTuple):
@@ -27,9 +28,10 @@ class Wiring(NamedTuple):
 class Layer(nn.Module, ABC):
     """Projected nodes [sources, H·D] to [targets, H, D], as a softmax-weighted mean of what the sources send."""
 
-    def __init__(self, heads: int, width: int, dropout: float) -> None:
+    def __init__(self, heads: int, width: int, dropout: float, implementation: Implementation | None = None) -> None:
         super().__init__()
         self.heads, self.dropout = heads, dropout
+        self.implementation = implementation
 
     @abstractmethod
     def send(self, nodes: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,12 +47,13 @@ class Layer(nn.Module, ABC):
     def forward(self, nodes: Tensor, wiring: Wiring) -> Tensor:
         targets = slice(wiring.graph.num_targets)
         inputs = *self.send(nodes, wiring.degrees), self.ask(nodes[targets]), wiring.graph, wiring.bias
-        return self.receive(graph_attention(*inputs, dropout=self.dropout * self.training), wiring.degrees[targets])
+        means = graph_attention(*inputs, dropout=self.dropout * self.training, implementation=self.implementation)
+        return self.receive(means, wiring.degrees[targets])
 
 
 class Attention(Layer):
-    def __init__(self, heads: int, width: int, dropout: float) -> None:
-        super().__init__(heads, width, dropout)
+    def __init__(self, heads: int, width: int, dropout: float, implementation: Implementation | None = None) -> None:
+        super().__init__(heads, width, dropout, implementation)
         self.source = nn.Parameter(torch.randn(heads, width) * 0.1 / width**0.5)
         self.target = nn.Parameter(torch.randn(heads, width) * 0.1 / width**0.5)
 
@@ -71,8 +74,8 @@ def _scores(nodes: Tensor, vectors: Tensor) -> Tensor:
 class Convolution(Layer):
     """A GCN's D^-1/2 A D^-1/2 in the place of `Attention`. As a weighted mean, it holds on sampled edges too."""
 
-    def __init__(self, heads: int, width: int, dropout: float) -> None:
-        super().__init__(heads, width, 0.0)
+    def __init__(self, heads: int, width: int, dropout: float, implementation: Implementation | None = None) -> None:
+        super().__init__(heads, width, 0.0, implementation)
 
     def send(self, nodes: Tensor, degrees: Tensor) -> tuple[Tensor, Tensor]:
         return (nodes / degrees.sqrt()[:, None]).unflatten(1, (self.heads, -1)), self.ask(nodes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from gfnet.ranks import Ranks
 from gfnet.views.layers import Layer
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import Graph
+from gfnet_kernels.dispatch import Implementation
 from gfnet_kernels.gat.op import attention_parts
 
 NO_PEAK = -1e30
@@ -35,8 +37,9 @@ class Page(NamedTuple):
 class _Softmax:
     """A softmax-weighted mean for each keyword, over edges that arrive in pieces."""
 
-    def __init__(self, asked: Tensor, width: int, weighted: bool) -> None:
+    def __init__(self, asked: Tensor, width: int, weighted: bool, implementation: Implementation | None) -> None:
         self.asked, self.weighted = asked, weighted
+        self.attend = partial(attention_parts, implementation=implementation)
         self.peaks = torch.full_like(asked, NO_PEAK)
         self.sums = asked.new_zeros(*asked.shape, width + 1)  # the last is that of the weights
 
@@ -46,12 +49,13 @@ class _Softmax:
         edge_index = torch.from_numpy(np.stack([edges.indices, owners(counts[counts > 0])])).to(device)
         bias = torch.from_numpy(np.log(edges.data)).to(values) if self.weighted else None
         graph = Graph.from_edge_index(edge_index, (len(values), len(targets)))
-        means, peaks, totals = attention_parts(values, scores, self.asked[targets], graph, bias)
+        means, peaks, totals = self.attend(values, scores, self.asked[targets], graph, bias)
         self._raise_peaks(self.peaks.index_put((targets,), torch.maximum(self.peaks[targets], peaks)))
         weights = (totals * (peaks - self.peaks[targets]).exp())[..., None]
         self.sums.index_add_(0, targets, torch.cat([means * weights, weights], dim=2))
 
     def finish(self, ranks: Ranks) -> Tensor:
+        ranks.wait()
         self._raise_peaks(ranks.maximum(self.peaks.clone()))
         ranks.sum(self.sums)
         return self.sums[..., :-1] / self.sums[..., -1:]
@@ -98,7 +102,7 @@ class Neighbours:
     ) -> Tensor:
         """The layer's output for every keyword, from all of its edges on all ranks, in two all-reduces."""
         sent = layer.send(keywords, degrees)
-        softmax = _Softmax(layer.ask(keywords), sent[0].size(2), self.weighted)
+        softmax = _Softmax(layer.ask(keywords), sent[0].size(2), self.weighted, layer.implementation)
         if self.ranks.rank == 0:  # these edges are every rank's, and count once
             softmax.add(self.graph.from_keywords + eye_array(len(keywords), dtype=np.float32, format="csr"), *sent)
         for page in self.owned:

@@ -37,9 +37,11 @@ class SentenceView(View):
         self.project = nn.Linear(sum(shape.widths), width)
         self.gru: SwiGLUGRU | SwiGLUGRUCell
         if settings.bidirectional:
-            self.gru = SwiGLUGRU(2 * width, width, bidirectional=True, candidate=candidate)
+            self.gru = SwiGLUGRU(
+                2 * width, width, bidirectional=True, candidate=candidate, implementation=config.implementation
+            )
         else:
-            self.gru = SwiGLUGRUCell(width, width, candidate=candidate)
+            self.gru = SwiGLUGRUCell(width, width, candidate=candidate, implementation=config.implementation)
         self.readout = Readout(width * (1 + settings.bidirectional), 2 * width)
         self.head = nn.Linear(2 * width, shape.classes)
 
@@ -61,7 +63,8 @@ class SentenceView(View):
         counts = documents.sentences.lengths
         vectors = self.normalise(torch.from_numpy(documents.sentences.values).to(documents.vectors.device))
         own = self.project(self.drop(vectors))
-        heard = aggregator(*sentence_graphs(vectors, counts, self.settings.position_weights), len(own))(own)
+        edge_index, weights = sentence_graphs(vectors, counts, self.settings.position_weights)
+        heard = aggregator(edge_index, weights, len(own), self.gru.implementation)(own)
         if isinstance(self.gru, SwiGLUGRU):
             return _along_documents(self.gru, torch.cat([heard, own], dim=1), counts)
         return self.gru(heard, own)

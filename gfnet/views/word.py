@@ -40,7 +40,9 @@ class WordView(View):
             self.learned = nn.Embedding.from_pretrained(torch.zeros(shape.terms, settings.width), freeze=False)
         if settings.places:
             self.placed = nn.Embedding.from_pretrained(torch.zeros(PLACE_BANDS, settings.width), freeze=False)
-        self.cell = SwiGLUGRUCell(settings.width, settings.width, candidate=settings.candidate)
+        self.cell = SwiGLUGRUCell(
+            settings.width, settings.width, candidate=settings.candidate, implementation=config.implementation
+        )
         self.readout = Readout(settings.width, settings.width)
         self.head = nn.Linear(settings.width, shape.classes)
         self.register_buffer("words", torch.zeros(shape.terms, dtype=torch.int64))
@@ -89,7 +91,7 @@ class WordView(View):
         if self.placed is not None:
             states = states + self.placed(place_bands(graphs.first_places, device))
         edges = torch.from_numpy(graphs.edge_index).to(device), torch.from_numpy(graphs.weights).to(device)
-        aggregate = aggregator(*edges, len(words))
+        aggregate = aggregator(*edges, len(words), self.cell.implementation)
         for _ in range(self.settings.steps):
             states = self.cell(aggregate(states), states)
         return states, graphs.nodes

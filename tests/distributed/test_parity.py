@@ -22,7 +22,8 @@ from gfnet.errors import Stopped
 from gfnet.graphs.partition import partition
 from gfnet.model.folder import save_model
 from gfnet.ranks import ALONE
-from gfnet.training.engine import DeepSpeedEngine, join_ranks
+from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.process_group import join_ranks
 from gfnet.training.stages import fit
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
@@ -219,5 +220,5 @@ def run_cases(folder, ranks):
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    with join_ranks() as joined:
+    with join_ranks(make_config()) as joined:
         run_cases(Path.cwd(), joined)

@@ -1,0 +1,71 @@
+"""Loads an encoder's weights and tokenizer, and lets transformers neither fetch nor run any other code."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+from transformers import AutoConfig, AutoModel, AutoTokenizer, logging
+from transformers.integrations import hub_kernels
+
+from gfnet.errors import GfnetError
+from gfnet.hardware.memory import is_out_of_memory
+
+_LOADING = threading.Lock()  # loading changes state that all of transformers shares
+
+
+def _refuse_kernel(name: str, *_: Any, **__: Any) -> NoReturn:
+    raise GfnetError(f"it asks for the code in {name}, which gfnet does not fetch")
+
+
+@contextmanager
+def _quietly_and_without_hub_kernels() -> Iterator[None]:
+    """Some architectures, such as RWKV, fetch a kernel on a GPU whatever the options say, and do without if refused."""
+    with _LOADING:
+        verbosity = logging.get_verbosity()
+        get_kernel = hub_kernels.get_kernel
+        logging.set_verbosity_error()  # its notes on unused heads alarm users; the weights that matter are checked
+        hub_kernels.get_kernel = _refuse_kernel
+        try:
+            yield
+        finally:
+            hub_kernels.get_kernel = get_kernel
+            logging.set_verbosity(verbosity)
+
+
+def _load(source: str) -> tuple[Any, Any, list[str]]:
+    """The model, its tokenizer, and the names of the weights that its files lack."""
+    # `config.json` may name a repository of code for either implementation. None asks for transformers' own.
+    config = AutoConfig.from_pretrained(
+        source, trust_remote_code=False, attn_implementation=None, experts_implementation=None
+    )
+    if getattr(config, "quantization_config", None):
+        raise GfnetError("it is quantised, and would run on code from elsewhere; name the original model")
+    model, report = AutoModel.from_pretrained(
+        source,
+        config=config,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        use_kernels=False,
+        weights_only=True,
+        output_loading_info=True,
+    )
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, split_special_tokens=True)
+    return model, tokenizer, sorted(report["missing_keys"])
+
+
+def load_pretrained(source: str) -> tuple[Any, Any]:
+    """The fp32 model and the tokenizer of a Hugging Face name or a folder, on the CPU."""
+    try:
+        with _quietly_and_without_hub_kernels():
+            model, tokenizer, missing = _load(source)
+    except Exception as error:  # the hub, transformers, tokenizers and safetensors share no base class
+        if is_out_of_memory(error):
+            raise
+        raise GfnetError(f"cannot load the encoder {source}: {error}") from error
+    if lacking := [key for key in missing if not key.startswith(("pooler", "decoder"))]:
+        raise GfnetError(f"the encoder {source} has no weights for {lacking[0]}")
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+        raise GfnetError(f"the encoder {source} has no tokenizer files")
+    return model, tokenizer

@@ -1,0 +1,69 @@
+"""Lets ranks wait for one another for as long as all are alive.
+
+NCCL has one time limit for every collective. It must be short, or a job whose peer has died holds its GPUs for hours.
+Yet one rank may rightly work for hours while the rest wait, as when it reads the corpus. So before a collective that
+may follow such work, the ranks meet in the rendezvous store, where each also leaves a heartbeat.
+"""
+
+import threading
+import time
+from contextlib import suppress
+
+from torch.distributed import DistError, Store
+
+from gfnet.errors import LostRank
+
+ARRIVALS = "arrivals"
+BEATS_PER_TIMEOUT = 10
+SHORTEST_PAUSE = 1e-3  # seconds between looks at the store
+LONGEST_PAUSE = 0.2
+
+
+class RollCall:
+    """A barrier that gives up only on a rank that has been silent for `timeout` seconds."""
+
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
+        self.store = store
+        self.rank = rank
+        self.size = size
+        self.timeout = timeout
+        self._calls = 0
+        self._closed = threading.Event()
+        self._heart = threading.Thread(target=self._beat, name="gfnet heartbeat", daemon=True)
+        self._heart.start()
+
+    def wait(self) -> None:
+        """Returns once every rank has called this as often as this one."""
+        self._calls += 1
+        arrivals = self.store.add(ARRIVALS, 1)
+        pause = SHORTEST_PAUSE
+        last_heard: dict[tuple[int, int], float] = {}
+        next_check = time.monotonic() + self.timeout / BEATS_PER_TIMEOUT
+        while arrivals < self._calls * self.size:
+            time.sleep(pause)
+            pause = min(1.2 * pause, LONGEST_PAUSE)
+            if time.monotonic() > next_check:
+                last_heard = self._check_heartbeats(last_heard)
+                next_check = time.monotonic() + self.timeout / BEATS_PER_TIMEOUT
+            arrivals = self.store.add(ARRIVALS, 0)
+
+    def close(self) -> None:
+        """Ends this rank's heartbeat."""
+        self._closed.set()
+        self._heart.join(self.timeout)
+
+    def _beat(self) -> None:
+        with suppress(DistError):  # the store has ended with its host, which `wait` reports
+            while not self._closed.wait(self.timeout / BEATS_PER_TIMEOUT):
+                self.store.add(f"beats/{self.rank}", 1)
+
+    def _check_heartbeats(self, last_heard: dict[tuple[int, int], float]) -> dict[tuple[int, int], float]:
+        """When each (rank, count of its beats) was first seen, given that from the check before."""
+        now = time.monotonic()
+        heard = {}
+        for rank in range(self.size):
+            beat = rank, self.store.add(f"beats/{rank}", 0)
+            heard[beat] = last_heard.get(beat, now)
+            if now - heard[beat] > self.timeout:
+                raise LostRank(f"rank {rank} has been silent for {self.timeout:g} s")
+        return heard
