@@ -1,5 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint .ci/constraints.txt
+
+# The usual torch is built for CUDA 13, which needs driver 580 and compute capability 7.5. Older machines get a build
+# for CUDA 12.6, or for 12.9 on a Blackwell card. To choose for yourself: make demo TORCH_BUILD=cpu
+TORCH_BUILD ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	awk -F, '/^[0-9]/ && ($$1 + 0 < 580 || $$2 + 0 < 7.5) { print ($$2 + 0 < 10 ? "cu126" : "cu129"); exit }')
 
 .PHONY: demo test lint gpu-check gpu-tune
 
@@ -24,7 +30,8 @@ gpu-check:
 gpu-tune:
 	PYTHONPATH="kernels:$$PYTHONPATH" $(READY) -m benchmarks.kernels.tune $(OPTIONS)
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
+	$(INSTALL) torch $(addprefix --index-url https://download.pytorch.org/whl/,$(TORCH_BUILD))
+	$(INSTALL) --editable '.[dev]'
 	touch $@

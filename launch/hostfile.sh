@@ -13,4 +13,19 @@ options=(--hostfile "$hostfile" --master_port "${MASTER_PORT:-29500}")
 if [[ -n ${NODE_RANK:-} ]]; then
     options+=(--no_ssh --node_rank "$NODE_RANK" --master_addr "${MASTER_ADDR:?NODE_RANK needs MASTER_ADDR}")
 fi
+
+# pdsh passes on only the variables in DeepSpeed's environment file, so the caches' are added to the user's own.
+# They travel on command lines that others can read, which is no place for a token.
+variables=$(mktemp)
+for file in "$HOME/${DS_ENV_FILE:-.deepspeed_env}" "${DS_ENV_FILE:-.deepspeed_env}"; do
+    if [[ -f $file ]]; then grep = "$file" >>"$variables" || true; fi
+done
+for name in $(compgen -e); do
+    case $name in
+    *TOKEN) ;;
+    GFNET_* | HF_* | TRANSFORMERS_* | XDG_CACHE_HOME) printf '%s=%s\n' "$name" "${!name}" >>"$variables" ;;
+    esac
+done
+exec 3<"$variables" && rm "$variables"
+export DS_ENV_FILE=/dev/fd/3
 exec deepspeed "${options[@]}" --module gfnet train "$@"

@@ -8,6 +8,7 @@
 #SBATCH --requeue
 #SBATCH --signal=TERM@120
 set -euo pipefail
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-120} # or the ranks get 30 s to save
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 # shellcheck disable=SC2016 # each node expands its own SLURM_NODEID
 exec srun --kill-on-bad-exit bash -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \

@@ -10,6 +10,7 @@ import torch
 
 from gfnet import TextClassifier
 from gfnet.hardware import arithmetic_on
+from tests.helpers import logged_steps
 
 FORMAT_1 = Path(__file__).parent / "released/format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
@@ -36,5 +37,4 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_runs_model(gfnet, tmp_pat
     monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "copy"))
     gfnet("train", *EXPECTED["checkpoint"]["arguments"], "--out", "checkpoint", "--resume")
     assert_answers_as_released("checkpoint", "checkpoint")
-    lines = map(json.loads, Path("checkpoint/logs/metrics.jsonl").read_text().splitlines())
-    assert [line["step"] for line in lines if "loss" in line] == list(range(1, 17))  # none was taken twice
+    assert [step["step"] for step in logged_steps("checkpoint")] == list(range(1, 17))  # none was taken twice

@@ -31,6 +31,7 @@ def run_together():
             port = str(free.getsockname()[1])
         shared = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "MASTER_PORT": port}
         shared |= {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}", "OMP_NUM_THREADS": "1"}
+        shared["PYTHONPATH"] = str(Path(__file__).parents[2])  # for the helpers in `tests`
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
         with ExitStack() as stack:
             processes = []
@@ -40,6 +41,19 @@ def run_together():
                 stack.callback(end_group, processes[-1])
             streams = [process.communicate(timeout=SECONDS) for process in processes]
         return [(process.returncode, *own) for process, own in zip(processes, streams, strict=True)]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def torchrun(run_together):
+    """Runs a script on two ranks, which must succeed, and gives its errors."""
+
+    def run(*arguments, **variables):
+        options = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", "{port}"]
+        [(status, _, errors)] = run_together((["torchrun", *options, *arguments], variables))
+        assert status == 0, errors[-6000:]
+        return errors
 
     return run
 

@@ -60,6 +60,14 @@ def assert_trained(gfnet, train_file, tmp_path):
     return check
 
 
+def with_mocks(folder, scripts):
+    """A PATH on which these shell scripts come first."""
+    for name, body in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    return os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
 def test_one_node_at_stage_3_in_bf16_from_a_users_json(run_together, flags, assert_trained, tmp_path):
     (tmp_path / "ds.json").write_text(json.dumps({"bf16": {"enabled": True}, "zero_optimization": {"stage": 3}}))
     assert_trained(run_together(([LAUNCH / "one-node.sh", 2, *flags, "--deepspeed", tmp_path / "ds.json"], {})))
@@ -76,14 +84,45 @@ def test_two_nodes_by_hostfile(run_together, flags, assert_trained, tmp_path):
 def test_two_nodes_by_torchrun_under_a_mock_slurm(run_together, flags, assert_trained, tmp_path):
     mocks = {
         "scontrol": "printf '127.0.0.1\\nlocalhost\\n'",
-        "srun": 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
+        "srun": 'test "$TORCH_ELASTIC_SHUTDOWN_TIMEOUT" = 120 || exit 1; '
+        'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
     }
-    for name, body in mocks.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
-    job = {"PATH": path, "SLURM_JOB_NODELIST": "mock", "SLURM_NNODES": "2", "RANKS_PER_NODE": "1"}
+    job = {
+        "PATH": with_mocks(tmp_path, mocks),
+        "SLURM_JOB_NODELIST": "mock",
+        "SLURM_NNODES": "2",
+        "RANKS_PER_NODE": "1",
+    }
     assert_trained(run_together(([LAUNCH / "slurm.sh", *flags], job)))
+
+
+def test_pdsh_passes_on_the_caches_and_the_users_own_variables_but_no_token(run_together, tmp_path):
+    (tmp_path / "hosts").write_text("127.0.0.1 slots=1\nlocalhost slots=1\n")
+    (tmp_path / ".deepspeed_env").write_text("MINE=1")
+    path = with_mocks(tmp_path, {"ssh": "echo 127.0.0.1", "pdsh": 'echo "pdsh got $*"'})
+    variables = {"GFNET_CACHE": "/local/my cache", "HF_HOME": "/models", "HF_TOKEN": "secret", "HOME": str(tmp_path)}
+    command = [LAUNCH / "hostfile.sh", tmp_path / "hosts", "rows.csv", "--out", "out"]
+    [(status, output, errors)] = run_together((command, {"PATH": path, **variables}))
+    assert status == 0, errors
+    sent = output.partition("pdsh got")[2]
+    for assignment in ('GFNET_CACHE="/local/my cache"', "HF_HOME=/models", "HF_HUB_OFFLINE=1", "MINE=1"):
+        assert f"export {assignment};" in sent
+    assert "secret" not in output + errors
+
+
+def test_the_ranks_keep_to_the_gpus_that_the_user_named(run_together, tmp_path):
+    """A stand-in for the package notes each rank's GPUs as it ends. Under `deepspeed`, the real command runs first."""
+    note = 'import os; open(os.environ["NOTES"] + os.environ["RANK"], "w").write(os.environ["CUDA_VISIBLE_DEVICES"])'
+    (tmp_path / "gfnet.py").write_text(note)
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/run.py").write_text(f"from gfnet.cli.main import main; main(['inspect', 'none.csv'])\n{note}")
+    commands = {
+        "script": ["env", "-C", tmp_path, LAUNCH / "one-node.sh", 2],
+        "deepspeed": ["deepspeed", "--num_gpus", 2, tmp_path / "scripts/run.py"],
+    }
+    variables = {"CUDA_VISIBLE_DEVICES": "4,5", "HF_DATASETS_OFFLINE": "1"}
+    run_together(*((words, variables | {"NOTES": str(tmp_path / name)}) for name, words in commands.items()))
+    assert [(tmp_path / f"{name}{rank}").read_text() for name in commands for rank in "01"] == ["4,5"] * 4
 
 
 @pytest.mark.parametrize("moment", FAULTS)
@@ -102,7 +141,12 @@ def test_a_fault_on_one_rank_ends_the_run_and_leaves_the_last_checkpoint(launch,
     ("text", "message"),
     [
         ("{", "not valid JSON"),
-        ('{"fp16": {"enabled": true}}', "enable bf16"),
+        ('{"fp16": {"enabled": true}, "bf16": {"enabled": true}}', "both bf16 and fp16"),
+        ('{"bf16": true}', "bf16 in .* must be a JSON object"),
+        ('{"bf16": {"enabled": "false"}}', "must be true or false"),
+        ('{"zero_optimization": 3}', "must be a JSON object"),
+        ('{"zero_optimisation": {"stage": 3}}', "did you mean zero_optimization"),
+        ('{"offload_optimizer": {"device": "cpu"}}', "belongs inside zero_optimization"),
         ('{"zero_optimization": {"stage": 3}}', "stage 3, but the settings for 1"),
     ],
 )
@@ -110,6 +154,13 @@ def test_a_json_that_cannot_hold_is_refused(tmp_path, text, message):
     (tmp_path / "ds.json").write_text(text)
     with pytest.raises(GfnetError, match=message):
         adopt_users_json(make_config({"deepspeed": str(tmp_path / "ds.json"), "zero": 1}))
+
+
+def test_a_json_may_ask_for_fp16(tmp_path):
+    (tmp_path / "ds.json").write_text('{"fp16": {"enabled": true}, "bf16": {"enabled": false}}')
+    config = adopt_users_json(make_config({"deepspeed": str(tmp_path / "ds.json")}))
+    assert config.precision == "fp16"
+    assert "fp16" not in deepspeed_json(config, config.tuning)
 
 
 def test_a_json_written_for_transformers_is_filled_in(tmp_path):

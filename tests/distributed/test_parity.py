@@ -25,6 +25,7 @@ from gfnet.ranks import ALONE
 from gfnet.training.engine import DeepSpeedEngine
 from gfnet.training.process_group import join_ranks
 from gfnet.training.stages import fit
+from tests.helpers import NO_PREFETCH
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
 SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
@@ -66,10 +67,6 @@ CASES = {
         "lopsided-3": ("lopsided", {"deepspeed": "sharded.json"}),
     },
 }
-# Under DeepSpeed's defaults, a tiny model is never really sharded.
-NO_PREFETCH = dict.fromkeys(
-    ("stage3_param_persistence_threshold", "stage3_prefetch_bucket_size", "stage3_max_reuse_distance"), 0
-)
 ON_CPU = {"device": "cpu"}
 USERS_JSON = {
     "sharded.json": {"zero_optimization": {"stage": 3, **NO_PREFETCH}, "train_batch_size": "auto"},

@@ -2,21 +2,17 @@
 
 import csv
 import json
-import os
 import pickle
-import signal
-from itertools import count
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from gfnet import TextClassifier
 from gfnet.cli.main import main
-from gfnet.training.engine import Engine
 from tests.conftest import TOPICS
 from tests.gpu.conftest import SHORT
 from tests.gpu.driver import on_gpu, operators
+from tests.helpers import logged_steps, sigterm_after
 
 TEXT = "the goal of the coach. Not good soup today."
 TEXTS = [TEXT, "", "orbit", "garlic soup in the oven. " * 20]
@@ -107,14 +103,7 @@ def test_other_architectures(gfnet, train_command, use, tiny_encoder, tmp_path, 
 
 
 def stop_at_step(number, command):
-    calls, step = count(1), Engine.step
-
-    def step_and_signal(engine, rate):
-        step(engine, rate)
-        if next(calls) == number:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    with mock.patch.object(Engine, "step", step_and_signal):
+    with sigterm_after(number):
         assert main([*command, "-q"]) == 143
 
 
@@ -136,8 +125,7 @@ def test_a_run_moves_from_a_gpu_to_the_cpu(gfnet, train_command, tmp_path):
     with on_gpu():
         stop_at_step(10, command)
     gfnet(*command, "--resume", "--device", "cpu", "--kernels", "reference")
-    lines = map(json.loads, (tmp_path / "model/logs/metrics.jsonl").read_text().splitlines())
-    assert [line["step"] for line in lines if "loss" in line] == list(range(1, 17))
+    assert [step["step"] for step in logged_steps(tmp_path / "model")] == list(range(1, 17))
 
 
 def test_compare(gfnet, corpora, encoders):
