@@ -4,7 +4,6 @@ On a GPU the encoders have the base sizes, with random weights. Without one they
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,9 +15,9 @@ import torch
 from benchmarks.synthetic import random_encoder, write_rows, zipf_corpus
 
 
-def predictions(model: Path, data: Path, **environment: str) -> list[dict]:
-    command = [sys.executable, "-m", "gfnet", "predict", model, data, "-q"]
-    return list(map(json.loads, subprocess.check_output(command, env=os.environ | environment).splitlines()))
+def predictions(model: Path, data: Path, device: str) -> list[dict]:
+    command = [sys.executable, "-m", "gfnet", "predict", model, data, "--device", device, "-q"]
+    return list(map(json.loads, subprocess.check_output(command).splitlines()))
 
 
 def main() -> None:
@@ -30,8 +29,10 @@ def main() -> None:
         launcher = ["-m", "deepspeed.launcher.runner", "--num_accelerators", "1", "--master_addr", "127.0.0.1"]
         flags = ["--preset", "full", "--zero", "3", "--epochs", "1", "--set", "cache=false", "training.epochs=1"]
         flags += ["--out", folder / "model", "--encoders", ",".join(random_encoder(shape, folder) for shape in shapes)]
+        if torch.cuda.is_available():  # falling back to the reference would hide a failure
+            flags += ["--kernels", "triton"]
         subprocess.run([sys.executable, *launcher, "--module", "gfnet", "train", data, *flags], check=True)
-        here, on_cpu = predictions(folder / "model", new), predictions(folder / "model", new, CUDA_VISIBLE_DEVICES="")
+        here, on_cpu = predictions(folder / "model", new, "auto"), predictions(folder / "model", new, "cpu")
     gap = max(abs(a["probability"] - b["probability"]) for a, b in zip(here, on_cpu, strict=True))
     differing = sum(a["label"] != b["label"] and a["probability"] > 0.55 for a, b in zip(here, on_cpu, strict=True))
     print(f"on a CPU, {differing} clear answers differ, and probabilities by at most {gap:.4f}")

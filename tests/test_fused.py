@@ -1,5 +1,6 @@
 """Encoders in int16, frozen and tuned, against the stock model in fp32."""
 
+import json
 import subprocess
 import sys
 
@@ -85,3 +86,21 @@ def test_the_corpus_view_trains_in_int16_and_answers_as_its_saved_copy(tiny_enco
     monkeypatch.setattr("gfnet.views.corpus.NARROWEST", 999)
     plain = fit(config, split, ALONE).model
     assert 0 < error(*(each.views["corpus"].first.weight for each in (model, plain))) < 1e-3
+
+
+@pytest.mark.parametrize("preset", ["fast", "full"])
+def test_every_view_and_command_in_int16(gfnet, tiny_encoder, train_file, tmp_path, preset):
+    encoders = ",".join(map(tiny_encoder, ("wide-bert", "wide-roberta")))
+    vectors = {}
+    for precision in ("fp32", "auto"):
+        model = tmp_path / precision
+        settings = ["folds=1", "training.epsilon=1e-4", "tuning.epsilon=1e-4", f"precision={precision}"]
+        flags = ["--preset", preset, "--epochs", 1, "--set", "training.epochs=1", *settings]
+        gfnet("train", train_file, "--out", model, "--encoders", encoders, *flags)
+        gfnet("embed", model, train_file, "--view", "encoder", "-o", tmp_path / "vectors.npy")
+        vectors[precision] = torch.from_numpy(np.load(tmp_path / "vectors.npy"))
+    assert [encoder.arithmetic for encoder in load_model(model, CPU).encoders.members] == ["int16"] * 2
+    assert 0 < error(vectors["auto"], vectors["fp32"]) < 2e-3
+    assert json.loads(gfnet("evaluate", model, train_file, "--json"))["accuracy"] > 0.95
+    assert json.loads(gfnet("predict", model, train_file).splitlines()[0])["label"] == "sport"
+    assert json.loads(gfnet("explain", model, "garlic soup in the oven", "--json"))["label"] == "food"

@@ -11,6 +11,7 @@ from gfnet.encoders.stack import EncoderStack
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/data.md", "docs/models.md", "docs/python.md", "docs/explaining.md", "docs/configuration.md"]
+PAGES += ["docs/hardware.md"]
 QUICK = ["--epochs", "1", "--set", "folds=1", "refit=false"]
 
 

@@ -1,6 +1,7 @@
 """Joins this process to the other ranks of a launch."""
 
 import atexit
+import io
 import logging
 import os
 import sys
@@ -86,15 +87,18 @@ def _join(device: torch.device, timeout: timedelta) -> Ranks:
 
 def _start_deepspeed(device: torch.device, timeout: timedelta) -> None:
     os.environ.setdefault("DS_ACCELERATOR", device.type)  # or CPU ranks on a machine with GPUs would get NCCL
-    with redirect_stdout(sys.stderr):  # DeepSpeed logs to whatever is standard output when it is imported
+    with redirect_stdout(io.StringIO()):  # it lists the compiled operators that it lacks, and gfnet uses none
         import deepspeed
+
+        # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    logger = logging.getLogger("DeepSpeed")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.ERROR)
     accelerator = deepspeed.get_accelerator().device_name()
     if accelerator != device.type:
         raise GfnetError(f"DeepSpeed is set up for {accelerator}, not {device.type}; set DS_ACCELERATOR={device.type}")
-    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")  # meant for DeepSpeed
-    # Its shared-memory op needs a compiler and a minute, and leaves files in /dev/shm.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed(verbose=False, timeout=timeout)
 
 

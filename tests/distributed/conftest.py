@@ -47,13 +47,13 @@ def run_together():
 
 @pytest.fixture(scope="session")
 def torchrun(run_together):
-    """Runs a script on two ranks, which must succeed, and gives its errors."""
+    """Runs a script on two ranks, which must succeed, and gives its output."""
 
     def run(*arguments, **variables):
         options = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", "{port}"]
-        [(status, _, errors)] = run_together((["torchrun", *options, *arguments], variables))
+        [(status, output, errors)] = run_together((["torchrun", *options, *arguments], variables))
         assert status == 0, errors[-6000:]
-        return errors
+        return output
 
     return run
 

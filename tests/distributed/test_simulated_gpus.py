@@ -43,7 +43,7 @@ def folder(write_csv, make_rows, tiny_encoder, torchrun):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         assert main(command("fp32", settings=[*NO_CHANCE, "precision=fp32", "parts=2"])) == 0
-    torchrun(__file__, folder, DS_ACCELERATOR="cuda")
+    (folder / "output").write_text(torchrun(__file__, folder, DS_ACCELERATOR="cuda"))
     return folder
 
 
@@ -68,6 +68,10 @@ def test_t4s_repeat_a_step_that_overflows_and_end_where_fp32_does(folder, stage)
     assert 2**10 < min(scales) <= max(scales) < 2**26
     in_fp16, in_fp32 = (change_by_tuning(folder / run, folder / "bert") for run in (f"t4-{stage}", "fp32"))
     assert (in_fp16 - in_fp32).norm() < 0.02 * in_fp32.norm()
+
+
+def test_standard_output_holds_only_the_results(folder):
+    assert (folder / "output").read_text().startswith("Scores on ")
 
 
 def test_collectives_have_ten_minutes_and_long_waits_are_roll_calls(folder):

@@ -14,13 +14,14 @@ import torch
 from gfnet import TextClassifier
 from gfnet.errors import GfnetError
 from gfnet.hardware import arithmetic_on
-from gfnet_kernels.transformer.linear import Int16Linear
+from gfnet_kernels.transformer import linear
 from tests.helpers import NO_PREFETCH, change_by_tuning, watching_deletions
 
 NO_CHANCE = {
     "parts": 2,
     "refit": False,
     "corpus": {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0},
+    "training": {"epochs": 1},
     "tuning": {"epochs": 1, "epsilon": 1e-4, "encoder_learning_rate": 1e-3},
 }
 STAGES = {"zero-2": {"zero": 2}, "zero-3": {"deepspeed": "sharded.json"}}
@@ -37,9 +38,7 @@ def fit(folder, **settings):
     with (folder / "rows.csv").open() as file:
         texts, labels = zip(*list(csv.reader(file))[1:], strict=True)
     encoders = (folder / "encoders").read_text()
-    return TextClassifier("full", encoders=encoders, views="encoder,corpus", settings=NO_CHANCE | settings).fit(
-        texts, labels
-    )
+    return TextClassifier("full", encoders=encoders, settings=NO_CHANCE | settings).fit(texts, labels)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +63,7 @@ def test_every_fit_of_a_script_ends_with_one_model_on_all_ranks(folder, stage):
 @pytest.mark.skipif(arithmetic_on(torch.device("cpu"), "auto") != "int16", reason="needs x86 without AMX")
 @pytest.mark.parametrize("stage", STAGES)
 def test_tuning_in_int16_under_zero_matches_one_process(folder, tiny_encoder, stage):
-    assert notes(folder, 1)["layers in int16"] > 100
+    assert notes(folder, 1)[f"int16 gradients at {stage}"] > 100
     sharded, alone = (change_by_tuning(folder / name, tiny_encoder("wide-bert")) for name in (stage, "alone"))
     assert (sharded - alone).norm() < 0.01 * alone.norm()
 
@@ -91,27 +90,16 @@ def refusal_of(settings):
 
 def run_rank():
     found = {"refusals": [refusal_of(settings) for settings in MISTAKES.values()]}
-    with (
-        watching_deletions() as found["in use"],
-        mock.patch.object(Int16Linear, "forward", counted(Int16Linear.forward, found)),
-    ):
+    with watching_deletions() as found["in use"]:
         for name, settings in STAGES.items():
-            model = fit(Path.cwd(), **settings)
+            with mock.patch.object(linear, "_weight_gradient", side_effect=linear._weight_gradient) as in_int16:
+                model = fit(Path.cwd(), **settings)
+            found[f"int16 gradients at {name}"] = in_int16.call_count
+            in_int16.reset_mock()
             found[name] = model.predict_proba(["garlic soup", "the comet"]).tolist()
             if os.environ["RANK"] == "0":
                 model.save(name)
     Path(f"notes-{os.environ['RANK']}").write_text(json.dumps(found))
-
-
-def counted(forward, found):
-    found["layers in int16"] = 0
-
-    def call(layer, inputs):
-        output = forward(layer, inputs)
-        found["layers in int16"] += output.requires_grad
-        return output
-
-    return call
 
 
 if __name__ == "__main__":
