@@ -12,17 +12,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gfnet.analysis.explain import Explanation, explain
-from gfnet.config import Kernels, config_from, nest
+from gfnet.config import Kernels, Objective, config_from, nest
 from gfnet.corpus.arrays import label_name, labels_from, texts_from, typed_labels
 from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.split import make_split
 from gfnet.errors import GfnetError
-from gfnet.model.folder import load_model, save_model
+from gfnet.model.folder import encoders_to_train_again, load_model, save_model
 from gfnet.model.model import Model
 from gfnet.progress import showing_logs
 from gfnet.training.process_group import join_ranks
 from gfnet.training.stages import fit
-from gfnet.views.fusion import decide
 
 Folder = str | os.PathLike[str]
 
@@ -37,6 +36,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         epochs: of tuning, or else of the graph views.
         seed: of the split and the training.
         class_weight: `"balanced"`, or a weight for some labels.
+        optimize: the score that `predict` aims at: `"accuracy"`, `"macro-f1"` or `"micro-f1"`.
         device: a torch device, such as `"cpu"`, `"cuda:1"` or `"mps"`. By default, a GPU if CUDA finds one.
         kernels: `"triton"`, `"numba"` or `"reference"`. By default, the quickest that work on the device.
         settings: any others, nested or as in `{"corpus.heads": 4}`.
@@ -55,6 +55,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         epochs: int | None = None,
         seed: int | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
+        optimize: Objective | None = None,
         device: torch.device | str | None = None,
         kernels: Kernels | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -62,6 +63,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         self.preset, self.encoders, self.views, self.epochs, self.seed = preset, encoders, views, epochs, seed
         self.class_weight, self.settings, self.verbose = class_weight, settings, verbose
+        self.optimize = optimize
         self.device = device
         self.kernels = kernels
 
@@ -73,12 +75,17 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         weights: Any = self.class_weight
         if isinstance(weights, Mapping):
             weights = {label_name(label): weight for label, weight in weights.items()}
-        named = {name: getattr(self, name) for name in ("preset", "encoders", "views", "seed", "device", "kernels")}
+        named = {
+            name: getattr(self, name)
+            for name in ("preset", "encoders", "views", "seed", "optimize", "device", "kernels")
+        }
         others = [nest(key, value) for key, value in (self.settings or {}).items()]
         config = config_from({}, named | {"class_weights": weights}, self.epochs, others)
         classes = [str(number) for number in range(np.shape(y)[1])] if label_type == "matrix" else None
         with showing_logs(self.verbose), join_ranks(config) as ranks:
-            split = make_split(Corpus(texts, labels), config.held_out, config.seed, classes=classes)
+            split = make_split(
+                Corpus(texts, labels), config.held_out, config.seed, classes=classes, as_classes=config.as_classes
+            )
             return self._hold(replace(fit(config, split, ranks).model, label_type=label_type))
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -86,11 +93,13 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._model.probabilities(texts_from(X))[:, self._order]
 
     def predict(self, X: Any) -> np.ndarray:
-        """Labels in the form that `fit` was given."""
-        fusion = self._model.fusion
-        targets = decide(fusion.scores(self._model.logits(texts_from(X)))[:, self._order], fusion.multilabel)
-        if not fusion.multilabel:
-            return self.classes_[targets]
+        """Labels in the form that `fit` was given. If F1 is the aim, they need not be the likeliest."""
+        model = self._model
+        blocks = model.stream_logits(texts_from(X))
+        targets = np.concatenate([model.decision.targets(model.fusion.scores(logits)) for logits in blocks])
+        if not model.fusion.multilabel:
+            return self.classes_[np.argsort(self._order)[targets]]
+        targets = targets[:, self._order]
         if self._model.label_type == "matrix":
             return targets.astype(np.int64)
         return np.fromiter((self.classes_[row > 0].tolist() for row in targets), object, len(targets))
@@ -106,7 +115,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._model.embed(texts_from(X), view)
 
     def explain(self, text: str, label: Any = None) -> Explanation:
-        """For the likeliest class, unless one is named."""
+        """For the class that `predict` gives, unless one is named."""
         return explain(self._model, text, None if label is None else label_name(label))
 
     def save(self, folder: Folder, *, overwrite: bool = False) -> None:
@@ -119,11 +128,17 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         The estimator's parameters are those that would train the model again.
         """
         model = load_model(Path(folder), device or "auto", kernels or "auto")
-        apart = {"encoders", "views", "seed", "class_weights", "parts", "kernels"}
-        settings = model.config.model_dump(exclude=apart, exclude_defaults=True)
-        named = {name: getattr(model.config, name) for name in ("encoders", "views", "seed")}
+        config = model.config
+        apart = {"encoders", "views", "seed", "class_weights", "optimize", "parts", "kernels"}
         estimator = cls(
-            **named, class_weight=model.config.class_weights, device=device, kernels=kernels, settings=settings
+            encoders=encoders_to_train_again(Path(folder)),
+            views=config.views,
+            seed=config.seed,
+            class_weight=config.class_weights,
+            optimize=None if config.optimize == "auto" else config.optimize,
+            device=device,
+            kernels=kernels,
+            settings=config.model_dump(exclude=apart, exclude_defaults=True),
         )
         return estimator._hold(model)
 

@@ -37,6 +37,7 @@ ViewNames = Annotated[tuple[Literal["encoder", "corpus", "word", "sentence", "le
 Candidate = Literal["swiglu", "swiglu-unbounded", "tanh"]
 ClassWeights = Annotated[dict[str, Positive] | Literal["balanced"] | None, BeforeValidator(_with_text_keys)]
 Language = Literal["en", "zh", "other"]
+Objective = Literal["accuracy", "macro-f1", "micro-f1"]
 Kernels = Literal["auto", "triton", "numba", "reference"]
 
 
@@ -174,9 +175,13 @@ class Config(Section):
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the weights, the order and the sampler")
     class_weights: ClassWeights = Field(None, description="`balanced`, or a weight for some classes, as `{spam: 3}`")
+    optimize: Objective | Literal["auto"] = Field(
+        "auto", description="The score that the answers aim at: `accuracy`, `macro-f1` or `micro-f1`"
+    )
+    as_classes: bool = Field(False, description="Train even if the labels look like measurements")
     held_out: float = Field(0.1, gt=0, le=0.5, description="Share of each class held out, unless `--valid` is given")
     refit: bool = Field(True, description="Fit again with the held-out rows, all but what tuning trained")
-    folds: Count = Field(5, description="Most folds before a refit; they stop once 300 rows have been held out")
+    folds: Count | None = Field(None, description="Most folds before a refit; `null` is 5, or 10 when F1 is the aim")
     window: int = Field(512, ge=8, description="Most tokens in a window; an encoder's own limit also applies")
     device: Annotated[Name, BeforeValidator(str)] = Field(
         "auto", description="A torch device, such as `cpu`, `cuda:1` or `mps`; `auto` is a GPU if CUDA finds one"

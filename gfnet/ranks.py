@@ -1,6 +1,7 @@
 """The processes of a run. A single process is a run of one rank."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -79,6 +80,23 @@ class Ranks:
         if self.size > 1:
             distributed.broadcast_object_list(results)
         return results[0]
+
+    def seed(self, seed: int) -> None:
+        """Unlike `torch.manual_seed`, this leaves the generators of other devices alone."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            backend = torch.get_device_module(self.device)
+            with getattr(backend, "device", nullcontext)(self.device):
+                backend.manual_seed(seed)
+
+    @contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
+        """Whatever is seeded or drawn within this, the caller's generators go on as if nothing had been."""
+        state = self.random_state()
+        try:
+            yield
+        finally:
+            self.set_random_state(state)
 
     def random_state(self) -> dict[str, Tensor]:
         """Of the CPU's generator and the device's, by their types."""

@@ -72,13 +72,14 @@ def test_evaluate_counts_the_rows_that_training_saw(gfnet, write_csv, make_rows,
 def test_inspect(gfnet, write_csv, make_rows):
     rows = make_rows(30)
     data = write_csv([*rows, (rows[0][0].upper(), "Food"), rows[1], ("", "food"), ("no label here", "")])
-    found = json.loads(gfnet("inspect", data, "--json", "--set", "language=en"))
+    assert json.loads(gfnet("inspect", data, "--json"))["classes"] == {"food": 13, "space": 10, "sport": 10}
+    found = json.loads(gfnet("inspect", data, "--exact-labels", "--json", "--set", "language=en"))
     assert (found["rows"], found["classes"]) == (34, {"food": 12, "space": 10, "sport": 10, "Food": 1})
     assert [found[key] for key in ("unlabelled", "empty_texts", "duplicates")] == [1, 1, 2]
     assert (found["conflicting_rows"], found["lookalike_labels"]) == ([[1, 31]], [["Food", "food"]])
     assert found["words"]["most"] == max(len(text.split()) for text, _ in rows)
     assert 0 < found["estimate"]["keywords"] < found["estimate"]["edges"]
-    assert "'Food' and 'food'" in gfnet("inspect", data)
+    assert "'Food' and 'food'" in gfnet("inspect", data, "--exact-labels")
     assert json.loads(gfnet("inspect", write_csv([("...",)], ("text",)), "--json"))["classes"] == {}
 
 
@@ -95,7 +96,7 @@ def test_evaluate(gfnet, trained, write_csv):
     data = write_csv([("garlic soup oven", "food"), (space, "space"), (space, "\x1b[2J"), ("goal", "")])
     scores = json.loads(gfnet("evaluate", trained, data, "--json"))
     assert (scores["rows"], scores["accuracy"]) == (3, pytest.approx(2 / 3))
-    assert scores["classes"]["food"] == {"precision": 1, "recall": 1, "f1": 1, "rows": 1}
+    assert scores["classes"]["food"] == {"precision": 1, "recall": 1, "f1": 1, "average_precision": 1, "rows": 1}
     assert scores["classes"]["space"]["precision"] == 0.5
     assert list(scores["views"]) == ["encoder", "corpus", "word", "sentence", "lexical"]
     table = gfnet("evaluate", trained, data)
@@ -140,7 +141,7 @@ def test_labels_that_look_alike_are_pointed_out(write_csv, capsys, tmp_path):
 
 
 def test_valid_and_unlabelled_files(gfnet, encoders, train_file, write_csv, make_rows, tmp_path):
-    valid, more = write_csv(make_rows(7, seed=5)), write_csv([("zebra",)], ("text",))
+    valid, more = write_csv(make_rows(7, seed=5)), write_csv([("zebra",), ("a zebra",)], ("text",))
     flags = ["--valid", valid, "--unlabelled", more, "--encoders", encoders, "--epochs", 1]
     assert "Scores on 7 held-out" in gfnet("train", train_file, "--out", tmp_path, *flags)
     assert "zebra" in json.loads((tmp_path / "model-1/vocabulary.json").read_text())

@@ -158,12 +158,12 @@ def test_a_page_stands_for_all_documents():
         assert np.exp(block.edges.bias[1:]).sum() == pytest.approx(10)
 
 
-@given(st.lists(st.lists(st.lists(st.integers(1, 600), max_size=30), max_size=4), min_size=1), st.integers(1, 40))
+@given(st.lists(st.lists(st.lists(st.integers(280, 320), max_size=30), max_size=4), min_size=1), st.integers(1, 40))
 def test_the_most_frequent_ngrams(blocks, limit):
     counts = Counter(key for block in blocks for keys in block for key in set(keys))
-    best = sorted((-count, key) for key, count in counts.items() if key <= 300 or count >= 2)[:limit]
+    best = sorted((-count, key) for key, count in counts.items() if count >= (2 if key <= 300 else 3))[:limit]
     ragged = (Ragged(own.values.astype(np.int64), own.offsets) for own in map(Ragged.of, blocks))
-    assert frequent_ngrams(ragged, 300, 2, limit, Store()).T.tolist() == sorted([key, -count] for count, key in best)
+    assert frequent_ngrams(ragged, 300, 3, limit, Store()).T.tolist() == sorted([key, -count] for count, key in best)
 
 
 @given(st.integers(2, 16), st.integers(0, 99))

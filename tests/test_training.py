@@ -88,9 +88,9 @@ def test_held_out_texts_shape_nothing_but_the_fusion(fit, make_rows):
 
 
 def test_a_refit_wastes_no_row_but_leaves_the_users_own_held_out_rows_alone(fit, make_rows):
-    rows = [(f"{text} word{row}", label) for row, (text, label) in enumerate(make_rows(30))]
+    rows = [(f"{text} word{row // 2}", label) for row, (text, label) in enumerate(make_rows(30))]
     model = fit(rows=rows)[0].model
-    assert {f"word{row}" for row in range(30)} < set(model.vocabulary.words)
+    assert {f"word{pair}" for pair in range(15)} < set(model.vocabulary.words)
     assert model.views["corpus"].shape.documents == 30
     assert fit(rows=rows[:24], valid=rows[24:])[0].model.views["corpus"].shape.documents == 24
 

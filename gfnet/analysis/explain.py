@@ -80,7 +80,7 @@ def _ranked(text: str, units: list[Spans], scores: np.ndarray, saliences: list[f
 @torch.no_grad()
 @memory_advice("explaining the text", USE_THE_CPU)
 def explain(model: Model, text: str, label: str | None = None) -> Explanation:
-    """For the likeliest class, unless one is named."""
+    """For the class that the model answers with, unless one is named."""
     if len(text) > MAX_CHARACTERS:
         raise GfnetError(f"a text to explain is past the limit of {MAX_CHARACTERS:,} characters")
     if label is not None and label not in model.classes:
@@ -90,7 +90,11 @@ def explain(model: Model, text: str, label: str | None = None) -> Explanation:
         places[word].append(span)
     remainders = Remainders(model, text, [span for spans in places.values() for span in spans])
     logits = gather_logits(model.run(remainders.whole))
-    number = int(model.fusion.scores(logits).argmax()) if label is None else model.classes.index(label)
+    number = (
+        int(model.decision.margins(model.fusion.scores(logits)).argmax())
+        if label is None
+        else model.classes.index(label)
+    )
     whole, words = _log_odds(model, logits, number)[0], list(places)
     if len(words) > MOST_WORDS:
         alone = _log_odds(model, remainders.logits_alone(list(places.values())), number)

@@ -9,10 +9,11 @@ import numpy as np
 
 from gfnet.analysis import figures, landscape
 from gfnet.analysis.explain import MAX_CHARACTERS, explain
-from gfnet.analysis.metrics import score_model
+from gfnet.analysis.metrics import indicators, score_model
 from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.labels import Label, classes_in, count_classes
-from gfnet.model.model import Model
+from gfnet.model.model import Logits, Model
+from gfnet.views.fusion import log_probabilities
 
 ROWS_MAPPED = 800
 MISTAKES = 6
@@ -75,18 +76,24 @@ def _landscape(model: Model, corpus: Corpus, cached: bool) -> dict[str, Any]:
 
 def gather_report(model: Model, corpus: Corpus, cached: bool) -> dict[str, Any]:
     """Every row of the corpus has a label."""
-    logits, truth = model.logits(corpus.texts, cached=cached), corpus.given_labels
-    chances, predicted = model.fusion.probabilities(logits), model.labels(model.fusion.scores(logits))
-    true, said = (
-        np.array([[name in classes_in(x) for name in model.classes] for x in own]) for own in (truth, predicted)
-    )
+    truth, blocks = corpus.given_labels, []
+
+    def keeping_scores(logits: Logits) -> Logits:
+        blocks.append(model.fusion.scores(logits))
+        return logits
+
+    scores = score_model(model, map(keeping_scores, model.stream_logits(corpus.texts, cached=cached)), truth)
+    fused = np.concatenate(blocks)
+    chances = np.exp(log_probabilities(fused, model.fusion.multilabel))
+    predicted = model.labels(fused)
+    true, said = indicators(truth, model.classes), indicators(predicted, model.classes)
     judged = np.ones_like(said) if model.fusion.multilabel else said
     bins = calibration_bins(chances[judged], true[judged])
     curves = {job.removeprefix("fold-1-"): own for job, own in model.record.curves.items() if job.startswith("fold-1-")}
     with figures.styled():
         return {
             "config": model.config,
-            "scores": score_model(model, logits, truth) | model.record.seen.among(corpus.texts),
+            "scores": scores | model.record.seen.among(corpus.texts),
             "matrix": _matrix(truth, predicted),
             "calibration": figures.calibration(bins),
             "calibration_error": sum(abs(given - right) * count for given, right, count in bins) / judged.sum(),

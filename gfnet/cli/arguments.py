@@ -52,12 +52,14 @@ def _add_data(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading DATA, when it is ambiguous")
     columns: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN"}
     group.add_argument("--text", **columns, help="the text column, by name or number from 1; several are joined")
-    group.add_argument("--label", **columns, help="the label column, or a column of 0 and 1 for each class")
+    group.add_argument("--label", **columns, help="the label column; or several, of names or of 0 and 1")
     group.add_argument("--label-separator", type=_separator, metavar="S", help="between a row's labels, or none")
     group.add_argument("--encoding", help="the file's encoding")
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the first row names the columns")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook")
     group.add_argument("--lines", action="store_true", help="every line is a text, whatever it holds")
+    group.add_argument("--line-format", metavar="F", help="of lines with a label, such as '{label} {text}'")
+    group.add_argument("--exact-labels", action="store_true", help="keep Pos and pos, or 1 and 1.0, as two classes")
 
 
 def _add_training(parser: ArgumentParser) -> None:
@@ -67,6 +69,14 @@ def _add_training(parser: ArgumentParser) -> None:
     parser.add_argument("--epochs", type=int, metavar="N", help="epochs of tuning, or else of the graph views")
     parser.add_argument("--seed", type=int, metavar="N", help="seeds the split and the training")
     parser.add_argument("--class-weights", metavar="W", help="balanced, or weights such as spam=3,other=0.5")
+    parser.add_argument(
+        "--optimize",
+        choices=("auto", "accuracy", "macro-f1", "micro-f1"),
+        help="the score that the answers aim at; default: chosen from the labels",
+    )
+    parser.add_argument(
+        "--as-classes", action="store_true", default=None, help="even if the labels look like measurements"
+    )
     _add_hardware(parser, None)
     parser.add_argument("--zero", type=int, choices=(1, 2, 3), help="ZeRO stage, under the deepspeed launcher")
     parser.add_argument("--deepspeed", metavar="F.json", help="your own DeepSpeed settings, under that launcher")
@@ -134,7 +144,7 @@ def build_parser() -> ArgumentParser:
     explain = command("explain", "show which words and sentences of a text speak for a class, and against it")
     _add_model(explain)
     explain.add_argument("text", metavar="TEXT", help="the text itself, or - for standard input")
-    explain.add_argument("--label", metavar="CLASS", help="default: the likeliest")
+    explain.add_argument("--label", metavar="CLASS", help="default: the answer")
     explain.add_argument("--html", type=Path, metavar="FILE", help="also write a page")
     explain.add_argument("--json", action="store_true", help="print JSON, with offsets into the text")
     explain.add_argument("--encoding", help="of standard input")

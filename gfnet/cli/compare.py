@@ -27,7 +27,7 @@ def _verdict(row: dict[str, Any]) -> str:
 def _train_and_test(arguments: Namespace, seed: int) -> tuple[Corpus, Corpus]:
     corpus = read_data(arguments, arguments.data)
     if arguments.test:
-        test = read_data(arguments, arguments.test, split="test").labelled()
+        test = read_data(arguments, arguments.test, split="test", classes=count_classes(corpus.labels)).labelled()
     else:
         corpus, test = hold_out(corpus, TEST_SHARE, seed)
     if not count_classes(test.labels) & count_classes(corpus.labels):
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
     config = read_config(arguments)
     corpus, test = _train_and_test(arguments, config.seed)
     unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
-    splitter = partial(make_split, corpus, config.held_out, unlabelled=unlabelled)
+    splitter = partial(make_split, corpus, config.held_out, unlabelled=unlabelled, as_classes=config.as_classes)
     config = localise(config, corpus.texts)
     ablations(config, arguments.ablations)  # a misspelt name fails before torch loads
 

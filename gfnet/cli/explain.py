@@ -8,7 +8,8 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from gfnet.analysis.explain import Evidence, Explanation, explain
-from gfnet.cli.inputs import check_output, read_model
+from gfnet.cli.files import check_output, replacing
+from gfnet.cli.inputs import read_model
 from gfnet.corpus.formats.decoding import decode
 from gfnet.corpus.formats.sources import STANDARD_INPUT
 from gfnet.text import printable
@@ -47,7 +48,7 @@ def _describe(explanation: Explanation, colour: bool) -> str:
 
 def run(arguments: Namespace) -> None:
     if arguments.html:
-        check_output(arguments.html)
+        check_output(arguments.html, arguments.text if arguments.text == STANDARD_INPUT else None, arguments.model)
     text = arguments.text
     if text == STANDARD_INPUT:
         text = decode("standard input", sys.stdin.buffer.read(), arguments.encoding)
@@ -55,6 +56,7 @@ def run(arguments: Namespace) -> None:
     if arguments.html:
         from gfnet.analysis.pages import render
 
-        arguments.html.write_bytes(render("explanation", explanation=explanation))
+        with replacing(arguments.html) as file:
+            file.write(render("explanation", explanation=explanation))
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     print(json.dumps(asdict(explanation), indent=2) if arguments.json else _describe(explanation, colour))

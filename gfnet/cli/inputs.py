@@ -1,10 +1,8 @@
 """Turns arguments into a corpus, settings and a checked output path."""
 
 import json
-import os
 from argparse import Namespace
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gfnet.config import Config, config_from, parse_assignment, read_settings
@@ -17,16 +15,17 @@ from gfnet.progress import log
 if TYPE_CHECKING:
     from gfnet.model.model import Model
 
-READING = ("text", "label", "label_separator", "encoding", "header", "sheet", "lines")
-NAMED_SETTINGS = ("preset", "encoders", "seed", "device", "kernels", "zero", "deepspeed")
+READING = ("text", "label", "label_separator", "encoding", "header", "sheet", "lines", "line_format", "exact_labels")
+NAMED_SETTINGS = ("preset", "encoders", "seed", "device", "kernels", "optimize", "as_classes", "zero", "deepspeed")
 
 
 def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
-    """A command that reads a model looks first for the columns that it was trained on."""
+    """A command that reads a model looks first for the columns and the classes that it was trained on."""
     if "model" in arguments:
         options["split"] = "test"
         with suppress(OSError, ValueError, KeyError, TypeError):  # loading the model will say what is wrong
-            options["usual"] = dict(json.loads((arguments.model / "gfnet.json").read_bytes())["reading"])
+            manifest = json.loads((arguments.model / "gfnet.json").read_bytes())
+            options |= {"usual": dict(manifest["reading"]), "classes": list(map(str, manifest["classes"]))}
     return read_corpus(source, **{name: getattr(arguments, name) for name in READING}, **options)
 
 
@@ -59,11 +58,3 @@ def model_and_test_rows(arguments: Namespace) -> tuple["Model", Corpus]:
     if len(corpus) < len(rows):
         log.warning("%d rows have no label and are not scored", len(rows) - len(corpus))
     return model, corpus
-
-
-def check_output(path: Path, source: str | None = None) -> None:
-    """Fails before the work, not after it."""
-    if source and path.exists() and Path(source).exists() and path.samefile(source):
-        raise GfnetError(f"the output {path} would overwrite the input")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise GfnetError(f"cannot write the file {path}")

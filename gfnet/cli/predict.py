@@ -2,40 +2,57 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gfnet.cli.inputs import check_output, read_data, read_model
+from gfnet.cli.files import check_output, replacing
+from gfnet.cli.inputs import read_data, read_model
 from gfnet.cli.outputs import serialise
 from gfnet.errors import GfnetError
+
+if TYPE_CHECKING:
+    from gfnet.model.model import Model
 
 OWN_KEYS = ("label", "probability", "top")
 
 
-def _answer(chances: np.ndarray, classes: Sequence[str], multilabel: bool, top: int | None) -> dict[str, Any]:
-    count = int((chances > 0.5).sum()) if multilabel else 1
-    order = np.argsort(-chances, kind="stable")[: max(count, top or 0)]
-    ranked: list[dict[str, Any]] = [{"label": classes[k], "probability": round(float(chances[k]), 6)} for k in order]
-    answer = {key: [own[key] for own in ranked[:count]] for key in OWN_KEYS[:2]} if multilabel else ranked[0]
-    return answer | ({"top": ranked[:top]} if top else {})
+def _answer(probabilities: np.ndarray, target: np.ndarray, classes: Sequence[str], top: int | None) -> dict[str, Any]:
+    """For one text. Its `target` is a class number, or 0 and 1 for each class."""
+
+    def entry(number: int) -> dict[str, Any]:
+        return {"label": classes[number], "probability": round(float(probabilities[number]), 6)}
+
+    def likeliest_first(numbers: np.ndarray) -> list[int]:
+        return numbers[np.argsort(-probabilities[numbers], kind="stable")].tolist()
+
+    if target.ndim == 0:
+        answer = entry(int(target))
+    else:
+        entries = list(map(entry, likeliest_first(np.flatnonzero(target))))
+        answer = {key: [each[key] for each in entries] for key in ("label", "probability")}
+    if top:
+        answer["top"] = list(map(entry, likeliest_first(np.arange(len(classes)))[:top]))
+    return answer
+
+
+def _answers(model: "Model", texts: Sequence[str], top: int | None) -> Iterator[dict[str, Any]]:
+    for logits in model.stream_logits(texts):
+        targets = model.decision.targets(model.fusion.scores(logits))
+        for probabilities, target in zip(model.fusion.probabilities(logits), targets, strict=True):
+            yield _answer(probabilities, target, model.classes, top)
 
 
 def run(arguments: Namespace) -> None:
     if arguments.output:
         if arguments.output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
             raise GfnetError(f"cannot write {arguments.output}; name a .jsonl, .csv or .tsv file")
-        check_output(arguments.output, arguments.data)
+        check_output(arguments.output, arguments.data, arguments.model)
     corpus = read_data(arguments, arguments.data, labels=False, keep=arguments.keep)
     kept = {f"input_{name}" if name in OWN_KEYS else name: column for name, column in corpus.kept.items()}
-
-    model = read_model(arguments)
-    records = (
-        {name: column[row] for name, column in kept.items()}
-        | _answer(chances, model.classes, model.fusion.multilabel, arguments.top_k)
-        for row, chances in enumerate(model.probabilities(corpus.texts))
-    )
-    with arguments.output.open("wb") if arguments.output else nullcontext(sys.stdout.buffer) as output:
+    answers = _answers(read_model(arguments), corpus.texts, arguments.top_k)
+    records = ({name: column[row] for name, column in kept.items()} | answer for row, answer in enumerate(answers))
+    with replacing(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer) as output:
         output.writelines(serialise(records, arguments.output.suffix if arguments.output else ""))

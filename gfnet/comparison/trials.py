@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gfnet.config import Config
-from gfnet.corpus.labels import Label, to_labels
+from gfnet.corpus.labels import Label, to_labels, to_targets
 from gfnet.corpus.split import Split
 from gfnet.ranks import Ranks
 from gfnet.training.stages import fit
 from gfnet.views import VIEWS
-from gfnet.views.fusion import Fusion, decide
+from gfnet.views.decision import Decision
+from gfnet.views.fusion import Fusion
 
 
 class Answer(NamedTuple):
@@ -41,6 +42,7 @@ def _key(config: Config, view: str) -> tuple[str, str]:
 class Trials:
     def __init__(self, split: Split, texts: Sequence[str], ranks: Ranks) -> None:
         self.split, self.texts, self.ranks = split, texts, ranks
+        self._targets = to_targets(split.rows.labels, split.classes)
         self._results: dict[tuple[str, str], _Result] = {}
 
     def answer(self, config: Config, views: Sequence[str]) -> Answer:
@@ -52,7 +54,8 @@ class Trials:
         held_out = {view: result.held_out_logits for view, result in results.items()}
         fusion = Fusion.fit(held_out, first.held_out_targets, np.array(first.class_bias))
         scores = fusion.scores({view: result.test_logits for view, result in results.items()})
-        labels = to_labels(decide(scores, fusion.multilabel), self.split.classes)
+        decision = Decision.fit(config, fusion, fusion.scores(held_out), first.held_out_targets, self._targets)
+        labels = to_labels(decision.targets(scores), self.split.classes)
         return Answer(labels, sum(result.seconds for result in results.values()))
 
     def _fit(self, config: Config, views: tuple[str, ...]) -> None:

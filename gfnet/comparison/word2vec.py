@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from numpy import float32, ndarray
 
@@ -11,6 +10,7 @@ from gfnet.corpus.labels import Label, count_classes, to_labels, to_targets
 from gfnet.corpus.tfidf import count_terms
 from gfnet.corpus.words import Vocabulary
 from gfnet.ragged import Ragged
+from gfnet_kernels.compiling import compiled
 
 WIDTH, WINDOW, NEGATIVES, RATE = 100, 5, 5, 0.025
 FREQUENT = 1e-3  # a word with a larger share of the text is skipped at random
@@ -18,7 +18,7 @@ WORDS_TO_READ = 10_000_000  # in 5 to 50 passes, since a small corpus needs more
 NOISE_TABLE = 2**20
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _skip_gram(words: ndarray, offsets: ndarray, noise: ndarray, tables: ndarray, rate: float, seed: int) -> None:
     """One pass with negative sampling."""
     np.random.seed(seed)

@@ -1,25 +1,26 @@
 """The words of the training documents, which the ranks count a block at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numba
 import numpy as np
 
-from gfnet.corpus.words import Vocabulary
+from gfnet.corpus.words import UNKNOWN, Vocabulary
 from gfnet.ragged import Ragged
 from gfnet.store import Store
+from gfnet_kernels.compiling import compiled
 
 
-@numba.njit(cache=True)
+@compiled()
 def _count_documents(words: np.ndarray, offsets: np.ndarray, frequency: np.ndarray) -> None:
     latest = np.full(len(frequency), -1, np.int32)
     for document in range(len(offsets) - 1):
         for word in words[offsets[document] : offsets[document + 1]]:
-            frequency[word] += latest[word] != document
-            latest[word] = document
+            if word != UNKNOWN:
+                frequency[word] += latest[word] != document
+                latest[word] = document
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Blocks:
     words: Ragged  # of the whole corpus
     rows: np.ndarray
     store: Store
+    repeats: np.ndarray | None = None  # for each row of the corpus, whether an earlier one has the same text
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
@@ -38,6 +40,11 @@ class Blocks:
 
     def __iter__(self) -> Iterator[Ragged]:
         return map(self.words.take, self.own_rows)
+
+    @cached_property
+    def distinct(self) -> "Blocks":
+        """With each text once."""
+        return self if self.repeats is None else replace(self, rows=self.rows[~self.repeats[self.rows]], repeats=None)
 
     @cached_property
     def own_rows(self) -> list[np.ndarray]:

@@ -1,10 +1,14 @@
 """Values, from a table or from a Python caller, as texts and labels."""
 
 import ast
+import json
 import math
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from gfnet.corpus.formats.annotations import chosen
 from gfnet.corpus.labels import Label
 from gfnet.errors import GfnetError
 
@@ -13,6 +17,7 @@ SEPARATORS = "|;,"
 NO_SEPARATOR = "none"
 MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
 MARKS |= {"0": False, "0.0": False, "false": False, "no": False, "": False}
+BITS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 def as_text(value: Any) -> str:
@@ -34,15 +39,36 @@ def as_texts(values: Iterable[Any], where: str) -> list[str]:
     return texts
 
 
+def _literal_list(cell: str) -> Any:
+    """pandas writes a list to a CSV file as Python spells it, and an array as NumPy does."""
+    if "'" in cell:
+        return ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
+    return ast.literal_eval(cell if "," in cell or '"' in cell else f"[{', '.join(cell[1:-1].split())}]")
+
+
 def _literal_lists(cells: list[str]) -> list[Any] | None:
-    """pandas writes a list to a CSV file as Python spells it."""
-    if not any(cells) or not all(cell.startswith("[") and cell.endswith("]") for cell in cells if cell):
-        return None
-    try:
-        lists = {cell: ast.literal_eval(cell.replace("' '", "', '")) for cell in set(cells) if cell}  # or as NumPy does
-    except (ValueError, SyntaxError, RecursionError, MemoryError):
-        return None
-    return [lists.get(cell) for cell in cells]
+    """The cells as lists, if all are spelt as such, or if some are Label Studio's wrapped choices."""
+    distinct = set(cells) - {""}
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        if distinct and all(cell.startswith("[") and cell.endswith("]") for cell in distinct):
+            lists = {cell: _literal_list(cell) for cell in distinct}
+            return [lists.get(cell) for cell in cells]
+        if wrapped := {cell: chosen(json.loads(cell)) for cell in distinct if cell.startswith('{"choices":')}:
+            return [wrapped.get(cell, cell) for cell in cells]
+    return None
+
+
+def _from_vectors(lists: list[list[str] | None], where: str) -> list[list[str] | None]:
+    """If the lists are vectors of 0 and 1, each one's classes are the places of its ones, from 0."""
+    given = [items for items in lists if items is not None]
+    if not given or not all(item.lower() in BITS for items in given for item in items):
+        return lists
+    shortest, longest = min(map(len, given)), max(map(len, given))
+    if longest < 2 or shortest < longest == 2:  # lists of the classes 0 and 1
+        return lists
+    if shortest < longest:
+        raise GfnetError(f"{where} holds vectors of 0 and 1, some with {shortest} places and some with {longest}")
+    return [items and [str(place) for place, item in enumerate(items) if BITS[item.lower()]] for items in lists]
 
 
 def _refuse_combinations(cells: set[str], where: str) -> None:
@@ -67,16 +93,27 @@ def as_labels(values: Sequence[Any], where: str, separator: str | None = None) -
             _refuse_combinations(set() if separator else set(cells), where)
             return [cell or None for cell in cells]
     listed = (value if isinstance(value, list) else [value] if as_text(value) else None for value in values)
-    labels = [own if own is None else tuple(sorted(set(as_texts(own, f"a list in {where}")) - {""})) for own in listed]
+    lists = [items if items is None else as_texts(items, f"a list in {where}") for items in listed]
+    return _from_lists(_from_vectors(lists, where))
+
+
+def _from_lists(lists: Iterable[Sequence[str] | None]) -> list[Label | None]:
+    labels = [names if names is None else tuple(sorted(set(names) - {""})) for names in lists]
     if all(label is None or len(label) == 1 for label in labels):
         return [label and label[0] for label in labels]
     return list(labels)
 
 
-def marked_labels(columns: dict[str, Sequence[Any]], source: str) -> list[Label | None]:
-    """From a column of 0 and 1 for each class. A row that is blank throughout is unlabelled."""
-    names, labels = sorted(columns), list[Label | None]()
-    for row, cells in enumerate(zip(*(as_texts(columns[name], source) for name in names), strict=True), 1):
+def labels_in_columns(columns: dict[str, Sequence[Any]], source: str) -> list[Label | None]:
+    """From a column of 0 and 1 for each class, or from columns of names. A row that is blank in all is unlabelled."""
+    names = sorted(columns)
+    rows = list(zip(*(as_texts(columns[name], source) for name in names), strict=True))
+    filled = [cell for cells in rows for cell in cells if cell]
+    if 2 * sum(cell.lower() in MARKS for cell in filled) <= len(filled):
+        return _from_lists(cells if any(cells) else None for cells in rows)
+
+    labels: list[Label | None] = []
+    for row, cells in enumerate(rows, 1):
         if odd := [(name, cell) for name, cell in zip(names, cells, strict=True) if cell.lower() not in MARKS]:
             raise GfnetError(f"{source}: row {row} of column {odd[0][0]!r} holds {odd[0][1][:30]!r}; expected 0 or 1")
         marked = tuple(name for name, cell in zip(names, cells, strict=True) if MARKS[cell.lower()])

@@ -1,12 +1,12 @@
 """Finds a table's text and label columns, by their names or else by their values."""
 
 from collections.abc import Callable
+from string import digits
 from typing import Any
 
 from gfnet.corpus.cells import as_text
 from gfnet.corpus.formats.grid import has_few_values
-from gfnet.corpus.formats.table import USUAL_NAMES, Table, plain
-from gfnet.errors import GfnetError
+from gfnet.corpus.formats.table import USUAL_NAMES, AmbiguousTable, Table, plain
 
 ROWS_SAMPLED = 20_000
 
@@ -45,5 +45,15 @@ def guess(table: Table, role: str, taken: list[int]) -> int:
     if role == "text" and len(table.names) == 1:
         found = free
     if len(found) != 1:
-        raise GfnetError(f"{table.source}: name the {role} column with --{role}; {table.listing}")
+        raise AmbiguousTable(f"{table.source}: name the {role} column with --{role}; {table.listing}")
+    if role == "label" and not by_name(table, role, taken) and len(series := _numbered_alike(table, found[0])) > 1:
+        raise AmbiguousTable(f"{table.source}: name the label column, or all of them, as in --label {','.join(series)}")
     return found[0]
+
+
+def _numbered_alike(table: Table, column: int) -> list[str]:
+    """The names that differ from this column's only in a final number, if that is a label's name such as `label1`."""
+    stem = table.names[column].rstrip(digits)
+    if plain(stem).rstrip("_ ") not in (*USUAL_NAMES["label"], "tag"):
+        return []
+    return [name for name in table.names if name != stem and name.rstrip(digits) == stem]

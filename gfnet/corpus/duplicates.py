@@ -15,6 +15,13 @@ def text_keys(texts: Sequence[str]) -> np.ndarray:
     return np.fromiter(keys, np.uint64, len(texts))
 
 
+def repeats_among(texts: Sequence[str]) -> np.ndarray:
+    """Which texts are copies of an earlier one."""
+    repeats = np.ones(len(texts), bool)
+    repeats[np.unique(text_keys(texts), return_index=True)[1]] = False
+    return repeats
+
+
 class Seen(NamedTuple):
     """The keys of the texts that training read."""
 

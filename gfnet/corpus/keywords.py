@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -11,6 +10,7 @@ from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.tfidf import count_terms, most_frequent, renumber, tfidf
 from gfnet.corpus.words import UNKNOWN
 from gfnet.ragged import Ragged, owners, places
+from gfnet_kernels.compiling import compiled
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Keywords:
         return places(lengths)[known][np.unique((owners(lengths) << 32 | keywords)[known], return_index=True)[1]]
 
 
-@numba.njit(cache=True)
+@compiled()
 def _nominate(words: np.ndarray, offsets: np.ndarray, weights: np.ndarray, most: int, nominations: np.ndarray) -> None:
     """Counts each document's `most` best words by count × weight. Ties go to the lower number."""
     counts = np.zeros(len(weights), np.int32)

@@ -3,16 +3,20 @@
 Targets are class numbers [rows], or for a multi-label corpus 0 and 1 in [rows, classes].
 """
 
-import unicodedata
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from gfnet.errors import GfnetError
+from gfnet.text import folded
 
 Label = str | tuple[str, ...]  # in a multi-label corpus each is a sorted tuple, which may be empty
 UNLABELLED = -1
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+FRACTION = re.compile(r"[.,]\d*[1-9]|e-", re.IGNORECASE)
+MOST_RATINGS = 11  # as from 0 to 5 stars in halves
 
 
 def classes_in(label: Label) -> tuple[str, ...]:
@@ -27,8 +31,20 @@ def lookalikes(classes: Iterable[str]) -> list[list[str]]:
     """Groups that differ only in case, spacing or a final full stop."""
     spellings = defaultdict(list)
     for name in sorted(classes):
-        spellings["".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")].append(name)
+        spellings["".join(folded(name).split()).rstrip(".")].append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
+
+
+def measurements_among(sizes: Mapping[str, int]) -> list[str]:
+    """Two of the labels, if they are numbers with fractions that seldom repeat or take more values than a rating does.
+
+    A column of measurements may have some other values, such as "n/a".
+    """
+    numbers = [name for name in sizes if NUMBER.fullmatch(name)]
+    fractions = sorted(filter(FRACTION.search, numbers))
+    is_numeric = len(numbers) >= 0.9 * len(sizes)
+    are_many = len(numbers) > MOST_RATINGS or 2 * len(sizes) > sum(sizes.values())
+    return fractions[:2] if is_numeric and are_many else []
 
 
 def to_targets(labels: Sequence[Label | None], classes: Sequence[str]) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gfnet.corpus.words import UNKNOWN
+from gfnet.corpus.words import SHARED, UNKNOWN
 from gfnet.ragged import Ragged, offsets_of, owners, places
 from gfnet.store import Store
 
@@ -23,10 +23,22 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
     return Ragged(keys.ravel(), words.offsets * longest).where(keys.ravel() != 0)
 
 
+def _digits(keys: np.ndarray) -> np.ndarray:
+    """[n-grams, 3], last word first, and 0 where there is none."""
+    return keys[:, None] // BASE ** np.arange(3) % BASE
+
+
+def renumber_ngrams(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """The keys under new `numbers` of the words. One that holds a word without a number becomes UNKNOWN."""
+    digits = _digits(keys)
+    new_digits = np.append(0, numbers + 1)[digits]
+    is_lost = ((digits > 0) & (new_digits == 0)).any(1)
+    return np.where(is_lost, UNKNOWN, new_digits @ BASE ** np.arange(3))
+
+
 def made_of(keys: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Which n-grams hold only marked words."""
-    digits = keys[:, None] // BASE ** np.arange(3) % BASE
-    return np.append(True, marked)[digits].all(1)
+    return np.append(True, marked)[_digits(keys)].all(1)
 
 
 def _tally(ngrams: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -46,7 +58,7 @@ def _best(tables: Iterable[np.ndarray], limit: int) -> np.ndarray:
 
 
 def frequent_ngrams(blocks: Iterable[Ragged], words: int, least: int, limit: int, store: Store) -> np.ndarray:
-    """[2, n]: sorted keys, and the documents that hold each. An n-gram of several words needs `least` of them.
+    """[2, n]: sorted keys, and the documents that hold each. A word needs two, and a longer n-gram `least`.
 
     Each rank tallies its blocks of keys, and then adds up some groups of keys over all blocks. So no
     table of all n-grams is ever in memory.
@@ -57,7 +69,7 @@ def frequent_ngrams(blocks: Iterable[Ragged], words: int, least: int, limit: int
         own = np.arange(group, len(sizes), GROUPS)
         distinct, numbers = np.unique(Ragged(keys, offsets).take(own).values, return_inverse=True)
         totals = np.bincount(numbers, Ragged(counts, offsets).take(own).values, len(distinct)).astype(np.int64)
-        tables.append(np.stack([distinct, totals])[:, (distinct <= words) | (totals >= least)])
+        tables.append(np.stack([distinct, totals])[:, totals >= np.where(distinct <= words, SHARED, least)])
         if sum(table.shape[1] for table in tables) > 4 * limit:
             tables = [_best(tables, limit)]
     best = _best(store.ranks.gather(_best(tables, limit)), limit)

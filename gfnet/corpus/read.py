@@ -1,15 +1,17 @@
 """Texts and labels from a user's table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from gfnet.corpus.cells import as_labels, as_texts, marked_labels
+from gfnet.corpus.cells import as_labels, as_texts, labels_in_columns
 from gfnet.corpus.columns import by_name, guess
 from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.formats.sources import open_table
-from gfnet.corpus.formats.table import Options, Table
+from gfnet.corpus.formats.sources import STANDARD_INPUT, TABLES, open_table, suffix_of
+from gfnet.corpus.formats.table import AmbiguousTable, Options, Table
 from gfnet.corpus.labels import Label
+from gfnet.corpus.spellings import merge_spellings
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
@@ -40,7 +42,7 @@ def _columns(table: Table, options: Options, labels: bool | None) -> tuple[list[
 
 def _labels(table: Table, columns: list[int], separator: str | None) -> list[Label | None]:
     if len(columns) > 1:
-        return marked_labels({_name(table, i).strip(): table.columns[i] for i in columns}, table.source)
+        return labels_in_columns({_name(table, i).strip(): table.columns[i] for i in columns}, table.source)
     if not columns:
         return [None] * len(table.columns[0])
     return as_labels(table.columns[columns[0]], _where(table, columns[0]), separator)
@@ -50,7 +52,7 @@ def read_corpus(
     source: str,
     *,
     labels: bool | None = True,
-    keep: Sequence[str] = (),
+    classes: Collection[str] = (),
     usual: Mapping[str, Any] | None = None,
     **given: Any,
 ) -> Corpus:
@@ -58,8 +60,22 @@ def read_corpus(
 
     With `labels` false, any label column is left unread, and with None there need not be one.
     `usual` is another corpus's `reading`, which holds here too as far as the table has those columns.
+    A label that differs from one of the `classes` only in its spelling becomes that class.
     """
-    options, usual = Options(**given), usual or {}
+    try:
+        corpus = _read(source, labels, usual or {}, given)
+    except AmbiguousTable as error:
+        is_plain_file = source == STANDARD_INPUT or (Path(source).is_file() and suffix_of(source) not in TABLES)
+        if not labels or not is_plain_file or given.get("line_format"):
+            raise
+        raise GfnetError(f"{error}; or if it is no table, pass a --line-format such as '{{label}} {{text}}'") from error
+    if corpus.reading["exact_labels"]:
+        return corpus
+    return replace(corpus, labels=merge_spellings(source, corpus.labels, classes))
+
+
+def _read(source: str, labels: bool | None, usual: Mapping[str, Any], given: Mapping[str, Any]) -> Corpus:
+    options = Options(**given)
     wider = {role: [*getattr(options, role), *usual.get(role, ())] for role in ("text", "label")}
     table = open_table(source, replace(options, **wider), bool(labels))  # type: ignore[arg-type]
     if not table.columns or not table.columns[0]:
@@ -73,9 +89,9 @@ def read_corpus(
     parts = [as_texts(table.columns[i], _where(table, i)) for i in texts]
     joined = parts[0] if len(parts) == 1 else [JOINT.join(filter(None, own)) for own in zip(*parts, strict=True)]
     log.info("%s: %s rows of %s", source, f"{len(joined):,}", ", ".join(repr(_name(table, i)) for i in texts + marks))
-    reading: dict[str, Any] = {"label_separator": options.label_separator}
+    reading: dict[str, Any] = {"label_separator": options.label_separator, "exact_labels": options.exact_labels}
     for role, columns in (("text", texts), ("label", marks)):
         if columns and all(table.names[i] for i in columns):
             reading[role] = [table.names[i] for i in columns]
-    kept = {_name(table, i): table.columns[i] for i in table.find_all(keep)}
+    kept = {_name(table, i): table.columns[i] for i in table.find_all(options.keep)}
     return Corpus(joined, _labels(table, marks, options.label_separator), kept, reading)

@@ -1,7 +1,7 @@
 """Divides a corpus into training and held-out rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from gfnet.corpus.corpus import Corpus
 from gfnet.corpus.duplicates import text_keys
-from gfnet.corpus.labels import count_classes, lookalikes
+from gfnet.corpus.labels import count_classes, lookalikes, measurements_among
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 MAX_CLASSES = 2000
 ENOUGH_HELD = 300  # to fit a handful of fusion weights
+# Rows, and labels outside the largest class. A large corpus makes do with fewer labels, since its folds are dear.
+ENOUGH_FOR_F1 = ((ENOUGH_HELD, 1000), (3000, 100))
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,33 @@ class Split:
     def rows(self) -> Corpus:
         return self.train + self.held
 
-    def folds(self, share: float, seed: int, most: int) -> list[np.ndarray]:
-        """Disjoint sets of `rows` to hold out in turn: `held`, and more while they add up to too few."""
+    def folds(self, share: float, seed: int, most: int | None, for_f1: bool = False) -> list[np.ndarray]:
+        """Disjoint sets of `rows` to hold out in turn: `held`, and more while they add up to too few.
+
+        To aim at F1, they must also hold enough of the smaller classes.
+        """
         rows = self.rows
         folds = [list(range(len(self.train), len(rows)))]
-        while len(folds) < most and sum(map(len, folds)) < ENOUGH_HELD:
-            if not (fold := _choose(rows, share, seed, set(chain(*folds)))):
+        while len(folds) < (most or usual_folds(for_f1)):
+            held = list(chain(*folds))
+            if are_enough(len(held), count_classes(rows.labels[row] for row in held).values(), for_f1):
+                break
+            if not (fold := _choose(rows, share, seed, set(held))):
                 break
             folds.append(sorted(fold))
         return list(map(np.array, folds))
+
+
+def usual_folds(for_f1: bool) -> int:
+    return 10 if for_f1 else 5
+
+
+def are_enough(rows: float, sizes: Collection[float], for_f1: bool) -> bool:
+    """Whether that many held-out rows, with classes of those sizes, can fit the fusion and the decision."""
+    if not for_f1:
+        return rows >= ENOUGH_HELD
+    outside_the_largest = sum(sizes) - max(sizes, default=0)
+    return any(rows >= least_rows and outside_the_largest >= labels for least_rows, labels in ENOUGH_FOR_F1)
 
 
 def _strata(corpus: Corpus) -> list[str | None]:
@@ -86,11 +106,20 @@ def make_split(
     valid: Corpus | None = None,
     unlabelled: Corpus | None = None,
     classes: list[str] | None = None,
+    as_classes: bool = False,
 ) -> Split:
-    """Holds out `valid` if it is given, else a share of the corpus. Refuses what cannot train."""
+    """Holds out `valid` if it is given, else a share of the corpus. Refuses what cannot train.
+
+    With `as_classes`, numbers are classes even if they look like measurements.
+    """
     classes = sorted(classes or count_classes(corpus.labels))
     if len(classes) < 2:
         raise GfnetError(f"training needs two classes or more; the labels are {classes}")
+    if not as_classes and (examples := measurements_among(count_classes(corpus.labels))):
+        raise GfnetError(
+            f"the labels look like measurements, such as {' and '.join(examples)}, and gfnet fits no regression; "
+            "group them into a few classes, or pass --as-classes (the setting as_classes) to make each value a class"
+        )
     if len(classes) > MAX_CLASSES:
         raise GfnetError(
             f"{len(classes):,} classes are past the limit of {MAX_CLASSES:,}; is --label the right column?"

@@ -2,19 +2,20 @@
 
 import re
 import string
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain, compress, count
 
 import numpy as np
 import regex
 from icu4py.breakers import WordBreaker
 
 from gfnet.ragged import Ragged
+from gfnet.text import folded
 
 UNKNOWN = -1
+SHARED = 2  # a model keeps a word only if this many different texts have it, since any other may be private
 
 # Saved models depend on these patterns. ICU's dictionaries find the words in a run of an unspaced script.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -39,7 +40,7 @@ STOP_WORDS = frozenset(
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return folded(text).replace("’", "'")
 
 
 def _words_of(run: str) -> Iterable[str]:
@@ -57,7 +58,7 @@ def word_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
     for match in _ANY_CASE.finditer(text.replace("’", "'")):
         start = match.start()
         for word in _words_of(match[0]):
-            yield unicodedata.normalize("NFKC", word).casefold(), (start, start := start + len(word))
+            yield folded(word), (start, start := start + len(word))
 
 
 def _spell(piece: str) -> list[str]:
@@ -87,7 +88,7 @@ def first_words(texts: Sequence[str]) -> tuple[list[str], Ragged]:
 
 
 class Vocabulary:
-    """The words of the training documents in order of appearance, and then the characters of an unspaced script."""
+    """Numbers words. In training they are in order of appearance, and then the characters of an unspaced script."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self.words = list(words)
@@ -106,6 +107,11 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    def published(self, kept: np.ndarray) -> tuple["Vocabulary", np.ndarray]:
+        """Only the words that `kept` marks, in alphabetical order, and each word's new number or UNKNOWN."""
+        vocabulary = Vocabulary(sorted(compress(self.words, kept)))
+        return vocabulary, vocabulary.translate(self.words)
 
     @cached_property
     def has_unspaced(self) -> bool:

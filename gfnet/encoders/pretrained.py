@@ -1,16 +1,22 @@
-"""Loads an encoder's weights and tokenizer, and lets transformers neither fetch nor run any other code."""
+"""Loads and saves an encoder's weights and tokenizer, and lets transformers neither fetch nor run any other code."""
 
+import json
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from logging import INFO
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer, logging
 from transformers.integrations import hub_kernels
+from transformers.utils import cached_file
 
 from gfnet.errors import GfnetError
 from gfnet.hardware.memory import is_out_of_memory
+from gfnet.progress import log
 
 _LOADING = threading.Lock()  # loading changes state that all of transformers shares
 
@@ -19,10 +25,24 @@ def _refuse_kernel(name: str, *_: Any, **__: Any) -> NoReturn:
     raise GfnetError(f"it asks for the code in {name}, which gfnet does not fetch")
 
 
+def _bar_only_with_the_log(make_bar: Callable[..., Any], arguments: tuple, options: dict[str, Any]) -> Any:
+    return make_bar(*arguments, **options | ({} if log.isEnabledFor(INFO) else {"disable": True}))
+
+
+@contextmanager
+def _bars_only_with_the_log() -> Iterator[None]:
+    with _LOADING:
+        earlier = logging.set_tqdm_hook(_bar_only_with_the_log)
+        try:
+            yield
+        finally:
+            logging.set_tqdm_hook(earlier)
+
+
 @contextmanager
 def _quietly_and_without_hub_kernels() -> Iterator[None]:
     """Some architectures, such as RWKV, fetch a kernel on a GPU whatever the options say, and do without if refused."""
-    with _LOADING:
+    with _bars_only_with_the_log():
         verbosity = logging.get_verbosity()
         get_kernel = hub_kernels.get_kernel
         logging.set_verbosity_error()  # its notes on unused heads alarm users; the weights that matter are checked
@@ -32,6 +52,17 @@ def _quietly_and_without_hub_kernels() -> Iterator[None]:
         finally:
             hub_kernels.get_kernel = get_kernel
             logging.set_verbosity(verbosity)
+
+
+def _trained_length(source: str) -> int | None:
+    """The most tokens that a sentence-transformers model was trained to read."""
+    file = cached_file(
+        source,
+        "sentence_bert_config.json",
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return json.loads(Path(file).read_bytes()).get("max_seq_length") if file else None
 
 
 def _load(source: str) -> tuple[Any, Any, list[str]]:
@@ -52,6 +83,8 @@ def _load(source: str) -> tuple[Any, Any, list[str]]:
         output_loading_info=True,
     )
     tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, split_special_tokens=True)
+    if length := _trained_length(source):  # the tokenizer is saved with it
+        tokenizer.model_max_length = min(tokenizer.model_max_length, length)
     return model, tokenizer, sorted(report["missing_keys"])
 
 
@@ -68,4 +101,16 @@ def load_pretrained(source: str) -> tuple[Any, Any]:
         raise GfnetError(f"the encoder {source} has no weights for {lacking[0]}")
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         raise GfnetError(f"the encoder {source} has no tokenizer files")
+    for name, weight in model.named_parameters():
+        # No vector depends on a missing weight, but a hash would. And a mapped one would change along with its file.
+        weight.data = torch.zeros_like(weight) if name in missing else weight.data.clone()
+    for buffer in model.buffers():
+        buffer.data = buffer.data.clone()
     return model, tokenizer
+
+
+def save_pretrained(model: Any, tokenizer: Any, folder: Path) -> None:
+    # Through accelerate this imports DeepSpeed, which logs to standard output.
+    with _bars_only_with_the_log(), redirect_stdout(sys.stderr):
+        model.save_pretrained(folder, save_original_format=False)
+    tokenizer.save_pretrained(folder)

@@ -1,8 +1,6 @@
 """Any Hugging Face model with its tokenizer. This is the kind of encoder that can be tuned."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -14,7 +12,7 @@ from torch import Tensor, nn
 from gfnet.encoders import packing
 from gfnet.encoders.encoder import Encoder, sum_runs
 from gfnet.encoders.fused import FusedBert, can_fuse
-from gfnet.encoders.pretrained import load_pretrained
+from gfnet.encoders.pretrained import load_pretrained, save_pretrained
 from gfnet.encoders.windows import Windower, Windows
 from gfnet.hardware import arithmetic_on
 from gfnet.ragged import Ragged
@@ -90,9 +88,7 @@ class StockEncoder(Encoder):
         return self.parameters()
 
     def save(self, folder: Path) -> None:
-        with redirect_stdout(sys.stderr):  # through accelerate this imports DeepSpeed, which logs to standard output
-            self.model.save_pretrained(folder, save_original_format=False)
-        self.tokenizer.save_pretrained(folder)
+        save_pretrained(self.model, self.tokenizer, folder)
 
     def reader(self) -> Callable[[Ragged], Tensor]:
         """Weights that need no gradient are packed only once."""

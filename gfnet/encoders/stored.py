@@ -31,7 +31,8 @@ class StoredEncoder(Encoder):
         self.files = {
             path.name: path.read_bytes() for path in folder.iterdir() if path.name != WEIGHTS and path.is_file()
         }
-        self.settings, self.tensors = json.loads(self.files["config.json"]), load_file(folder / WEIGHTS)
+        self.settings = json.loads(self.files["config.json"])
+        self.tensors = load_file(folder / WEIGHTS, backend="pread")  # mapped, they would change along with the file
         self.width, self.fused = self.settings["hidden_size"], FusedBert(self.settings, self.tensors)
         reach = self.settings["max_position_embeddings"] - first_position(self.settings)
         reach = min(window, reach, json.loads(self.files["tokenizer_config.json"])["model_max_length"])

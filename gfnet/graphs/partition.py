@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-import numba
 import numpy as np
 from numpy import ndarray
 
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.tfidf import most_frequent
 from gfnet.ranks import Ranks
+from gfnet_kernels.compiling import compiled
 
 WORDS_TRACKED = 2**17
 HUB_SHARE = 0.05  # a word in more of the documents touches every part, whatever is done
 SLACK = 0.1  # a part may lead by this share of the words that it has yet to get
 
 
-@numba.njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _assign(documents: tuple, order: ndarray, strata: ndarray, table: tuple, parts: int) -> ndarray:
     """In `order`, each document joins the part that has most of its rare words, of those that are due to get one."""
     (words, starts, sizes), (slots, weights) = documents, table

@@ -9,19 +9,19 @@ and memory grows with the edges kept and not with the number of pairs.
 
 from collections.abc import Iterable
 
-import numba
 import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array, vstack
 
 from gfnet.ragged import Ragged, cut, offsets_of, runs_from
 from gfnet.store import Store
+from gfnet_kernels.compiling import compiled
 from gfnet_kernels.threads import run_rows
 
 OCCURRENCES_AT_ONCE = 2**25
 
 
-@numba.njit(cache=True)
+@compiled()
 def _own_windows(tokens: ndarray, offsets: ndarray, window: int, totals: ndarray) -> ndarray:
     """From each token's place: its first and its end window start, and where those windows end.
 
@@ -44,7 +44,7 @@ def _own_windows(tokens: ndarray, offsets: ndarray, window: int, totals: ndarray
     return intervals
 
 
-@numba.njit(cache=True)
+@compiled()
 def _find(tokens: ndarray, first: int, starts: ndarray) -> ndarray:
     """The places of the keywords from `first` on, each keyword's from its start."""
     found, free = np.empty(starts[-1], np.int64), starts[:-1].copy()
@@ -56,7 +56,7 @@ def _find(tokens: ndarray, first: int, starts: ndarray) -> ndarray:
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _count_pairs(first: int, last: int, index: tuple, window: int, alone: ndarray, out: tuple) -> None:
     """Writes each keyword's neighbours of positive PMI to its own stretch of `out`."""
     tokens, intervals, keywords, found, starts = index

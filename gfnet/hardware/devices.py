@@ -12,6 +12,10 @@ from gfnet.progress import log
 
 CPU = torch.device("cpu")
 
+# OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """The device of that name, such as `cpu`, `cuda:1` or `mps`. Under a launcher, `cuda` is this rank's GPU."""

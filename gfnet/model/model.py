@@ -18,20 +18,24 @@ from gfnet.errors import GfnetError
 from gfnet.hardware.memory import USE_THE_CPU, memory_advice
 from gfnet.ragged import cut
 from gfnet.views.base import Output, View
+from gfnet.views.decision import Decision
 from gfnet.views.documents import Documents
-from gfnet.views.fusion import Fusion, decide
+from gfnet.views.fusion import Fusion
 
 TEXTS_PER_BLOCK = 16384  # encoded together, which bounds memory and lets equal lengths share a call
 CHARACTERS_PER_BLOCK = 2**22
 WORDS_PER_DOCUMENT = 16  # that each counts as having, on top of its own
+CLASSES_PER_WORD = 16  # this many classes cost a document as much memory as a word
 WORDS_PER_BATCH_ROW = 64  # a call of the views takes this many times `training.batch_size`
 
 Outputs = Iterator[dict[str, Output]]
+Logits = dict[str, np.ndarray]  # each view's [documents, heads, classes]
 
 
 def run_views(views: Mapping[str, View], documents: Documents, config: Config) -> Outputs:
     """The views' outputs for new documents, a few at a time."""
-    costs = documents.words.lengths + WORDS_PER_DOCUMENT
+    classes = max(view.shape.classes for view in views.values())
+    costs = documents.words.lengths + WORDS_PER_DOCUMENT + classes // CLASSES_PER_WORD
     for own in cut(np.arange(len(documents)), costs, WORDS_PER_BATCH_ROW * config.training.batch_size):
         batch = documents if len(own) == len(documents) else documents.take(own)
         with torch.no_grad():
@@ -39,16 +43,23 @@ def run_views(views: Mapping[str, View], documents: Documents, config: Config) -
         yield outputs
 
 
-def gather_logits(outputs: Outputs) -> dict[str, np.ndarray]:
-    """Each view's [documents, heads, classes]."""
-    calls = [{name: output.logits.numpy(force=True) for name, output in call.items()} for call in outputs]
+def _logits_of(call: Mapping[str, Output]) -> Logits:
+    return {name: output.logits.numpy(force=True) for name, output in call.items()}
+
+
+def _vectors_of(call: Mapping[str, Output]) -> np.ndarray:
+    vectors = [functional.normalize(output.vector) for output in call.values() if output.vector is not None]
+    return torch.cat(vectors, dim=1).numpy(force=True)
+
+
+def gather_logits(outputs: Outputs) -> Logits:
+    calls = list(map(_logits_of, outputs))
     return {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
 
 
 def gather_vectors(outputs: Outputs) -> np.ndarray:
     """The views' vectors, each at unit length and joined."""
-    vectors = ([functional.normalize(o.vector) for o in call.values() if o.vector is not None] for call in outputs)
-    return np.concatenate([torch.cat(parts, dim=1).numpy(force=True) for parts in vectors])
+    return np.concatenate(list(map(_vectors_of, outputs)))
 
 
 class Record(NamedTuple):
@@ -66,6 +77,7 @@ class Model:
     encoders: EncoderStack
     views: dict[str, View]
     fusion: Fusion
+    decision: Decision
     record: Record
     device: torch.device
     label_type: LabelType = "str"  # of a Python caller's labels
@@ -84,25 +96,35 @@ class Model:
     def run(self, documents: Documents) -> Outputs:
         return self._outputs(self.views, documents)
 
-    def logits(self, texts: Sequence[str], *, cached: bool = False) -> dict[str, np.ndarray]:
+    def logits(self, texts: Sequence[str], *, cached: bool = False) -> Logits:
         return gather_logits(self._run(self.views, texts, cached))
+
+    def stream_logits(self, texts: Sequence[str], *, cached: bool = False) -> Iterator[Logits]:
+        """`logits` for a few texts at a time, in memory that does not grow with their number."""
+        return map(_logits_of, self._run(self.views, texts, cached))
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, classes]"""
-        return self.fusion.probabilities(self.logits(texts))
+        return np.concatenate([self.fusion.probabilities(logits) for logits in self.stream_logits(texts)])
 
     def labels(self, scores: np.ndarray) -> list[Label]:
-        """The likeliest, from the fusion's scores or a view's share of them."""
-        return to_labels(decide(scores, self.fusion.multilabel), self.classes)
+        """The answers, from the fusion's scores."""
+        return to_labels(self.decision.targets(scores), self.classes)
 
     def embed(self, texts: Sequence[str], view: str | None = None, *, cached: bool = False) -> np.ndarray:
         """[texts, width]: the views' vectors, or one view's, each at unit length and joined."""
+        return np.concatenate(list(self.stream_vectors(texts, view, cached=cached)))
+
+    def stream_vectors(
+        self, texts: Sequence[str], view: str | None = None, *, cached: bool = False
+    ) -> Iterator[np.ndarray]:
+        """`embed` for a few texts at a time."""
         views = {name: module for name, module in self.views.items() if module.has_vector}
         if view is not None and view not in views:
             raise GfnetError(f"the model has no {view!r} vector; it has {', '.join(views) or 'none'}")
         if not views:
             raise GfnetError("none of the model's views has a vector")
-        return gather_vectors(self._run({view: views[view]} if view else views, texts, cached))
+        return map(_vectors_of, self._run({view: views[view]} if view else views, texts, cached))
 
     def _run(self, views: Mapping[str, View], texts: Sequence[str], cached: bool) -> Outputs:
         if not len(texts):

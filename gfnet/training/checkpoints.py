@@ -36,6 +36,7 @@ OWN_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
 # These change how a step is computed but not what it computes, so a run may resume under other values.
 FREE_SETTINGS = {"cache", "zero", "deepspeed", "checkpoint_minutes", "tuning.batch_tokens", "tuning.recompute"}
 FREE_SETTINGS |= {"precision", *Config.OF_THE_MACHINE}
+FREE_SETTINGS |= {"optimize", "as_classes", "folds"}  # more folds only follow the same earlier ones
 ENCODERS = "the encoders' weights"
 
 Tensors = dict[str, Tensor]
@@ -156,13 +157,15 @@ class Checkpoints:
 
     def _adopt(self, folder: Path, encoders: Sequence[Encoder]) -> None:
         self._number, run = _read(folder)
-        if run["format_version"] == 1:
+        is_format_1 = run["format_version"] == 1  # whose labels were all kept as typed
+        if is_format_1:
             run = _from_format_1(run, encoders)
         saved = run["identity"]
         for name, value in self._run["identity"].items():
             if saved.get(name, value) != value:
                 change = "" if isinstance(value, dict) else f" from {json.dumps(saved[name])} to {json.dumps(value)}"
-                raise GfnetError(f"cannot resume, because {name} changed{change}")
+                hint = "; if they did not, pass --exact-labels" if is_format_1 and name == "the data's labels" else ""
+                raise GfnetError(f"cannot resume, because {name} changed{change}{hint}")
         self._run = run
 
     def _load(self, name: str) -> Tensors:

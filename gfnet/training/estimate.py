@@ -11,10 +11,12 @@ import torch
 from gfnet.config import Config
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import count_classes
+from gfnet.corpus.labels import count_classes, to_targets
 from gfnet.corpus.sentences import sentence_starts
+from gfnet.corpus.split import are_enough, usual_folds
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.hardware import arithmetic_on, choose_device
+from gfnet.views.decision import needs_rare_classes, objective_of
 
 CHARACTERS_SAMPLED = 2 * 10**7
 TOKENS_PER_WORD = 1.4
@@ -45,6 +47,20 @@ def _rates(config: Config) -> tuple[float, float]:
     return rate, rate * {"fp32": 0.65, "int16": 1.2, "bf16": 4.0, "fp16": 4.0}[arithmetic_on(device, config.precision)]
 
 
+def _folds(corpus: Corpus, config: Config) -> int:
+    sizes = count_classes(corpus.labels)
+    if not sizes:
+        return 1
+    labels = to_targets(corpus.labels, list(sizes))
+    for_f1 = needs_rare_classes(objective_of(config, labels), labels)
+    most = config.folds or usual_folds(for_f1)
+    for folds in range(1, most):
+        share = folds * config.held_out
+        if are_enough(share * len(corpus.given_labels), [share * size for size in sizes.values()], for_f1):
+            return folds
+    return most
+
+
 def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     """The graph is built on a sample, so for a large corpus the keywords are a lower bound."""
     sample = corpus.texts[:: 1 + sum(map(len, corpus.texts)) // CHARACTERS_SAMPLED]
@@ -57,7 +73,7 @@ def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     tokens, share = TOKENS_PER_WORD * words + 2 * rows, 1 - corpus.labels.count(None) / rows
     passes = config.encodes_documents + config.tune * (1 + 2.6 * share * min(config.tuning.epochs, 10))
     known = min(config.word.max_words, int((blocks.frequency > 1).sum()))
-    folds = 1 + config.refits * (1 if config.tune else min(config.folds, 300 // (0.1 * rows + 1) + 1))
+    folds = 1 + config.refits * (1 if config.tune else _folds(corpus, config))
     flops = [VIEW_FLOPS.get(view, (0, 0)) for view in config.views]
     epoch = share * sum(by_word * words + by_row * max(rows, 2048) for by_word, by_row in flops)
     rate, encoder_rate = _rates(config)

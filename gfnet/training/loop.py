@@ -89,7 +89,7 @@ class _Loop:
         if saved := checkpoints.under_way(job.name):
             job.learner.set_weights(_under("weights", saved[1]))
         self.engine = make_engine(job.learner, self.schedule, self.ranks, config)
-        torch.manual_seed(self.planner.seed + self.ranks.rank)
+        self.ranks.seed(self.planner.seed + self.ranks.rank)
         if saved:
             self._restore(Position(**saved[0]), saved[1])
 
@@ -227,7 +227,7 @@ class _Loop:
         self.engine.restore(state, position.step)
         for part, bank in self._banks().items():
             bank.copy_(self.checkpoints.bank(part))
-        torch.manual_seed(hash((self.planner.seed, self.ranks.rank, position.step)))  # unless these ranks saved theirs
+        self.ranks.seed(hash((self.planner.seed, self.ranks.rank, position.step)))  # unless these ranks saved theirs
         self.ranks.set_random_state(_under(f"random/{self.ranks.size}/{self.ranks.rank}", state))
         log.info("resuming %s after step %d", self.job.name, position.step)
 

@@ -13,7 +13,7 @@ import xxhash
 
 from gfnet.config import PASS_OVER_BATCH_TOKENS, Config
 from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.duplicates import Seen
+from gfnet.corpus.duplicates import Seen, repeats_among
 from gfnet.corpus.labels import log_weights, to_targets
 from gfnet.corpus.language import localise
 from gfnet.corpus.split import Split
@@ -21,8 +21,10 @@ from gfnet.corpus.words import Vocabulary, first_words
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
 from gfnet.hardware.memory import memory_advice
+from gfnet.progress import log
 from gfnet.ragged import Ragged, cut, offsets_of
 from gfnet.store import Store
+from gfnet.views.decision import needs_rare_classes, objective_of
 
 BLOCK_BYTES = 2**23  # of the texts that a rank works on at once, with each counted as longer by this:
 TEXT_BYTES = 256
@@ -133,6 +135,7 @@ class Plan(NamedTuple):
     class_bias: np.ndarray
     folds: list[np.ndarray]  # the rows to hold out in turn; those of the first come last in the corpus
     refits: bool
+    repeats: np.ndarray  # for each row, whether an earlier one has the same text
     identity: dict[str, object]  # for a checkpoint, under the names that a refusal gives
 
 
@@ -147,8 +150,20 @@ def _plan(config: Config, split: Split) -> Plan:
     identity["--valid"] = split.given and len(split.held)
     labels = to_targets(rows.labels, split.classes)
     bias = log_weights(config.class_weights, labels, split.classes)
-    folds = split.folds(config.held_out, config.seed, config.folds if refits and not config.tune else 1)
-    return Plan(localise(config, split.train.texts), split.classes, labels, bias, folds, refits, identity)
+    objective = objective_of(config, labels)
+    log.info("aiming the answers at %s; --optimize chooses another score", objective)
+    most_folds = config.folds if refits and not config.tune else 1
+    folds = split.folds(config.held_out, config.seed, most_folds, needs_rare_classes(objective, labels))
+    return Plan(
+        localise(config, split.train.texts),
+        split.classes,
+        labels,
+        bias,
+        folds,
+        refits,
+        repeats_among(rows.texts),
+        identity,
+    )
 
 
 def share_out(config: Config, source: Source, store: Store) -> tuple[Plan, Texts, Seen]:

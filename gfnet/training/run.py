@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gfnet.corpus.blocks import Blocks
 from gfnet.corpus.labels import is_labelled
+from gfnet.corpus.words import SHARED
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
 from gfnet.hardware.memory import memory_advice
@@ -56,9 +57,17 @@ class Run:
 
     def fold(self, name: str, held: np.ndarray) -> Fold:
         labels, rows = self.plan.labels, np.delete(np.arange(len(self.texts)), held)
-        blocks = Blocks(self.vocabulary, self.documents.words, rows, self.texts.store)
+        blocks = Blocks(self.vocabulary, self.documents.words, rows, self.texts.store, self.plan.repeats)
         shape = Shape(self.encoders.widths, len(self.plan.classes), multilabel=labels.ndim > 1)
         return Fold(name, TrainingSet.of(self.config, self.documents, labels, blocks, shape, self._encode_words), held)
+
+    def shared_words(self, fold: Fold) -> np.ndarray:
+        """Marks the words and characters that several different texts of the fold's training rows have."""
+        blocks = fold.data.blocks.distinct
+        shared = blocks.frequency >= SHARED
+        if self.vocabulary.has_unspaced:
+            shared |= replace(blocks, words=self.documents.terms).frequency >= SHARED
+        return shared
 
     def held_logits(self, views: Mapping[str, View], fold: Fold, afresh: bool = False) -> dict[str, np.ndarray]:
         """Each rank scores its share of the held-out rows, if need be with the encoders as they now stand."""

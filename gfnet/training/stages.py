@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from gfnet.config import Config
 from gfnet.corpus.duplicates import Seen
@@ -27,6 +26,7 @@ from gfnet.training.run import Fold, Run
 from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
 from gfnet.views.base import ConvexView, View
+from gfnet.views.decision import Decision
 from gfnet.views.fusion import Fusion
 
 ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
@@ -84,7 +84,7 @@ class _Stages:
             self.seconds[name] += (time.perf_counter() - start) / len(names)
 
     def _prepare(self, name: str, fold: Fold) -> View:
-        torch.manual_seed(self.config.seed)  # so that a view is the same whatever the other views are
+        self.run.ranks.seed(self.config.seed)  # so that a view is the same whatever the other views are
         return VIEWS[name].prepare(self.config, fold.data).to(self.run.ranks.device)
 
     def _fit_view(self, name: str, fold: Fold) -> View:
@@ -106,13 +106,14 @@ class _Stages:
 
 def fit(config: Config, source: Source, ranks: Ranks, out: Path | None = None, resume: bool = False) -> Fitted:
     """Every rank calls this and gets the same model. Checkpoints and metrics go to `out`."""
-    if ranks.distributed and config.deepspeed is not None:
-        config = adopt_users_json(config)
-        try_users_json(config, ranks)
-    parts = config.parts or ranks.first(lambda: saved_parts(out) if out and resume else None) or ranks.size
-    config = config.model_copy(update={"parts": parts, "kernels": choose_kernels(config.kernels, ranks)})
-    with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
-        return _fit_in(store, config, source, out, resume)
+    with ranks.keeping_random_state():
+        if ranks.distributed and config.deepspeed is not None:
+            config = adopt_users_json(config)
+            try_users_json(config, ranks)
+        parts = config.parts or ranks.first(lambda: saved_parts(out) if out and resume else None) or ranks.size
+        config = config.model_copy(update={"parts": parts, "kernels": choose_kernels(config.kernels, ranks)})
+        with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
+            return _fit_in(store, config, source, out, resume)
 
 
 def _fit_in(store: Store, config: Config, source: Source, out: Path | None, resume: bool) -> Fitted:
@@ -134,8 +135,12 @@ def _fit(run: Run, seen: Seen) -> Fitted:
     logits = {name: np.concatenate([result[name] for result in results]) for name in views}
     if plan.refits:
         log.info("refitting on all %d rows", len(run.texts))
-        views = stages.fit_views(run.fold("refit", held[:0]), tuned)
+        fold = run.fold("refit", held[:0])
+        views = stages.fit_views(fold, tuned)
+    vocabulary, numbers = run.vocabulary.published(run.shared_words(fold))
+    views = {name: view.renumbered(run.config, numbers) for name, view in views.items()}
     labels = plan.labels[np.concatenate(plan.folds)]
     fusion, record = Fusion.fit(logits, labels, plan.class_bias), Record(seen, run.journal.curves)
-    model = Model(run.config, plan.classes, run.vocabulary, run.encoders, views, fusion, record, run.ranks.device)
+    decision = Decision.fit(run.config, fusion, fusion.scores(logits), labels, plan.labels)
+    model = Model(run.config, plan.classes, vocabulary, run.encoders, views, fusion, decision, record, run.ranks.device)
     return Fitted(model, logits, labels, dict(stages.seconds))

@@ -1,14 +1,16 @@
 """The interface of a view."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
+from gfnet.corpus.words import UNKNOWN
 from gfnet.views.documents import Documents, Shape
 from gfnet.views.training_set import TrainingSet
 
@@ -42,6 +44,8 @@ class View(nn.Module, ABC):
     """
 
     has_vector: ClassVar[bool] = True
+    # The entries of the state that have a row for each term. The first holds the terms, in rising order.
+    term_tensors: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__()
@@ -68,6 +72,24 @@ class View(nn.Module, ABC):
 
         A refit does not train a tuned view again, and only calls this once more, with every row.
         """
+
+    def renumbered(self, config: Config, numbers: np.ndarray) -> "View":
+        """The finished view for another vocabulary, given each word's number there. It loses the UNKNOWN words."""
+        if not self.term_tensors:
+            return self
+        state = self.state_dict()
+        old_terms = state[self.term_tensors[0]]
+        terms, rows = np.unique(self.renumber_terms(old_terms.numpy(force=True), numbers), return_index=True)
+        kept = torch.from_numpy(rows[terms != UNKNOWN]).to(old_terms.device)
+        state |= {name: state[name][kept] for name in self.term_tensors if name in state}
+        state[self.term_tensors[0]] = torch.from_numpy(terms[terms != UNKNOWN])
+        view = type(self)(config, replace(self.shape, terms=len(kept)))
+        view.load_state_dict({name: state[name] for name in view.state_dict()})
+        return view.to(old_terms.device).eval()
+
+    def renumber_terms(self, terms: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """A term is a word, unless the view says otherwise."""
+        return numbers[terms]
 
 
 class ConvexView(View):

@@ -40,6 +40,7 @@ PLACE_SCALE = 10  # a bias of a few units must be within reach of a few hundred 
 
 
 class CorpusView(View):
+    term_tensors = ("words", "idf", "degrees", "first_values", "second_values", "learned.weight")
     words: Tensor
     idf: Tensor
     degrees: Tensor

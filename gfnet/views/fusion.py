@@ -1,6 +1,6 @@
 """Sums the views' logits, with weights fitted on held-out documents."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,28 +10,78 @@ from scipy.special import expit, log_expit, log_softmax, xlogy
 TEMPERATURE_PRIOR = 1.0  # the pull of a head's own scale towards 1, in documents' worth of evidence
 SHARE_PRIOR = 20.0  # and that of the heads' shares towards their usual proportions
 LEAST = 1e-3  # keeps the order of the classes when a few held-out documents all contradict a head
+SCORES_AT_ONCE = 2**16
 
 
-def _fit_weights(heads: np.ndarray, targets: np.ndarray, pull: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Minimises the cross-entropy of the weighted heads plus a quadratic form `pull` around `centre`.
+class _Evidence:
+    """The held-out labels, as cases: a document, or in a multi-label corpus each class of each document.
 
-    A weight whose centre is zero is an offset, and may be negative.
+    The targets are smoothed by one case's worth, so that a held-out set without a mistake does not claim certainty.
+    """
+
+    def __init__(self, labels: np.ndarray, classes: int) -> None:
+        self.labels = labels
+        self.classes = classes
+        self.multilabel = labels.ndim > 1
+        self.cases = labels.size
+        answers = 2 if self.multilabel else classes
+        self._floor = 1 / answers / (self.cases + 1)
+        self._peak = self.cases / (self.cases + 1)
+
+    @property
+    def loss_of_guessing(self) -> float:
+        """For each case."""
+        if not self.multilabel:
+            return np.log(self.classes)
+        yes = self._floor + self._peak * self.labels.mean()
+        return -xlogy(yes, yes) - xlogy(1 - yes, 1 - yes)
+
+    def loss(self, heads: Sequence[np.ndarray], line: np.ndarray) -> tuple[float, np.ndarray]:
+        """The summed cross-entropy and its gradient. `line` has a weight for each head, and then an offset."""
+        value, gradient = 0.0, np.zeros(len(line))
+        for rows in self._blocks():
+            terms = np.stack([head[rows] for head in heads], dtype=np.float64)
+            scores = np.einsum("h,hnc->nc", line[:-1], terms) + line[-1]
+            if self.multilabel:
+                targets = self._floor + self._peak * self.labels[rows]
+                value -= (log_expit(scores) - (1 - targets) * scores).sum()
+                errors = expit(scores) - targets
+            else:
+                targets = np.full(scores.shape, self._floor)
+                targets[np.arange(len(scores)), self.labels[rows]] += self._peak
+                log_p = log_softmax(scores, axis=1)
+                value -= (targets * log_p).sum()
+                errors = np.exp(log_p) - targets
+            gradient += np.append(np.einsum("hnc,nc->h", terms, errors), errors.sum())
+        return value, gradient
+
+    def _blocks(self) -> Iterator[slice]:
+        size = max(1, SCORES_AT_ONCE // self.classes)
+        return (slice(first, first + size) for first in range(0, len(self.labels), size))
+
+
+def _fit_line(
+    evidence: _Evidence, heads: Sequence[np.ndarray], basis: np.ndarray, pull: np.ndarray, centre: np.ndarray
+) -> np.ndarray:
+    """The mix of the lines in `basis` that minimises the loss plus a quadratic form `pull` around `centre`.
+
+    A share whose centre is zero is an offset, and may be negative.
     """
     from scipy.optimize import minimize
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p, slope = log_softmax(weights @ heads, axis=1), pull @ (weights - centre)
-        value = slope @ (weights - centre) / 2 - (targets * log_p).sum()
-        return value, slope + np.einsum("nhc,nc->h", heads, np.exp(log_p) - targets)
+    def objective(mix: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = evidence.loss(heads, mix @ basis)
+        restoring = pull @ (mix - centre)
+        return value + restoring @ (mix - centre) / 2, basis @ gradient + restoring
 
-    return minimize(loss, centre, jac=True, bounds=[(LEAST if middle else None, None) for middle in centre]).x
+    return minimize(objective, centre, jac=True, bounds=[(LEAST if middle else None, None) for middle in centre]).x
 
 
-def _calibrate(head: np.ndarray, targets: np.ndarray, shifted: bool) -> np.ndarray:
-    """The scale of [documents, classes] alone, and if it is `shifted` the offset of the last class."""
-    terms = np.stack([head, *[np.broadcast_to(np.eye(head.shape[1])[-1], head.shape)] * shifted], axis=1)
-    fitted = _fit_weights(terms, targets, TEMPERATURE_PRIOR * np.eye(1 + shifted), np.eye(1 + shifted)[0])
-    return np.append(fitted, 0)[:2]
+def _calibrate(evidence: _Evidence, head: np.ndarray) -> np.ndarray:
+    """The scale and the offset of one head alone. With one label a row, an offset would change nothing."""
+    free = 2 if evidence.multilabel else 1
+    basis = np.eye(2)[:free]
+    return _fit_line(evidence, [head], basis, TEMPERATURE_PRIOR * np.eye(free), np.eye(free)[0]) @ basis
 
 
 @dataclass(frozen=True)
@@ -45,49 +95,66 @@ class Fusion:
     def fit(cls, logits: Mapping[str, np.ndarray], labels: np.ndarray, class_bias: np.ndarray | float = 0.0) -> Self:
         """Calibrates each head alone, then finds the shares of those under which the labels are most likely.
 
-        With little evidence, a head's share stays in proportion to what it gains over guessing. The
-        targets are smoothed by one document's worth, so that a held-out set without a mistake does
-        not claim certainty. In a multi-label corpus, each class of each document is a case with two answers.
+        With little evidence, a head's share stays in proportion to what it gains over guessing.
+
+        Args:
+            logits: each view's [documents, heads, classes].
+            labels: [documents] class numbers, or [documents, classes] of 0 and 1.
+            class_bias: is added to the fused scores afterwards.
         """
-        heads, multilabel = np.concatenate(list(logits.values()), axis=1, dtype=np.float64), labels.ndim > 1
-        bias = np.broadcast_to(class_bias, heads.shape[2]).tolist()
-        if multilabel:
-            heads, labels = heads.transpose(0, 2, 1).reshape(labels.size, -1, 1) * [0, 1], labels.ravel()
-        cases, count, answers = heads.shape
-        targets = np.full((cases, answers), 1 / answers / (cases + 1))
-        targets[np.arange(cases), labels] += cases / (cases + 1)
-        scales, offsets = np.stack([_calibrate(heads[:, head], targets, multilabel) for head in range(count)], axis=1)
-        heads *= scales[:, None]
-        heads[:, :, -1] += offsets
-        guessing = -xlogy(targets.mean(0), targets.mean(0)).sum() if multilabel else np.log(answers)
-        gains = np.maximum(LEAST, guessing + np.einsum("nhc,nc->h", log_softmax(heads, axis=2), targets) / cases)
+        from scipy.linalg import block_diag
+
+        heads = [view[:, head] for view in logits.values() for head in range(view.shape[1])]
+        classes = heads[0].shape[1]
+        evidence = _Evidence(labels, classes)
+        lines = np.stack([_calibrate(evidence, head) for head in heads])
+        losses = np.array([evidence.loss([head], line)[0] for head, line in zip(heads, lines, strict=True)])
+        gains = np.maximum(LEAST, evidence.loss_of_guessing - losses / evidence.cases)
         usual = gains / gains.sum()
-        pull = SHARE_PRIOR * (np.eye(count) - np.outer(usual, usual) / (usual @ usual))
-        fitted = _fit_weights(heads, targets, pull, usual) * np.stack([scales, offsets])
-        views = dict(zip(logits, np.hsplit(fitted, np.cumsum([x.shape[1] for x in logits.values()])), strict=False))
-        weights = {name: own[0].tolist() for name, own in views.items()}
-        return cls(weights, {name: float(own[1].sum()) for name, own in views.items()}, bias, multilabel)
+        pull = SHARE_PRIOR * (np.eye(len(heads)) - np.outer(usual, usual) / (usual @ usual))
+        scales, offsets = lines.T
+        basis = np.column_stack([np.diag(scales), offsets])
+        if evidence.multilabel:  # the sum gets an offset of its own, which every head takes a part of
+            basis = np.vstack([basis, np.eye(len(heads) + 1)[-1]])
+            pull = block_diag(pull, TEMPERATURE_PRIOR)
+            usual = np.append(usual, 0)
+        shares, common_offset = np.split(_fit_line(evidence, heads, basis, pull, usual), [len(heads)])
+        offsets = shares * (offsets + common_offset.sum() / shares.sum())
+
+        view_of = np.repeat(list(logits), [view.shape[1] for view in logits.values()])
+        return cls(
+            weights={name: (shares * scales)[view_of == name].tolist() for name in logits},
+            offsets={name: float(offsets[view_of == name].sum()) for name in logits},
+            class_bias=np.broadcast_to(class_bias, classes).tolist(),
+            multilabel=evidence.multilabel,
+        )
 
     def shares(self, logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each view's term of the sum: [documents, heads, classes] becomes [documents, classes]."""
-        return {name: np.array(self.weights[name]) @ view + self.offsets[name] for name, view in logits.items()}
+        return {name: self._share(name, view) for name, view in logits.items()}
 
     def scores(self, logits: Mapping[str, np.ndarray]) -> np.ndarray:
-        return sum(self.shares(logits).values(), np.array(self.class_bias))
+        return sum((self._share(name, view) for name, view in logits.items()), np.array(self.class_bias))
 
     def probabilities(self, logits: Mapping[str, np.ndarray]) -> np.ndarray:
-        scores = self.scores(logits)
-        return expit(scores) if self.multilabel else np.exp(log_softmax(scores, axis=1))
+        return np.exp(log_probabilities(self.scores(logits), self.multilabel))
+
+    def _share(self, name: str, logits: np.ndarray) -> np.ndarray:
+        return np.einsum("h,nhc->nc", self.weights[name], logits) + self.offsets[name]
 
 
-def decide(scores: np.ndarray, multilabel: bool) -> np.ndarray:
-    """The likeliest targets."""
+def log_probabilities(scores: np.ndarray, multilabel: bool) -> np.ndarray:
+    return log_expit(scores) if multilabel else log_softmax(scores, axis=1)
+
+
+def likeliest(scores: np.ndarray, multilabel: bool) -> np.ndarray:
+    """The targets that are more likely than any others."""
     return (scores > 0).astype(np.int8) if multilabel else scores.argmax(1)
 
 
 def accuracy_and_loss(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """A row of several labels is right only if all of them are."""
-    right = (decide(scores, labels.ndim > 1) == labels).reshape(len(labels), -1).all(1)
+    right = (likeliest(scores, labels.ndim > 1) == labels).reshape(len(labels), -1).all(1)
     if labels.ndim > 1:
         truth = log_expit(np.where(labels, scores, -scores))
     else:

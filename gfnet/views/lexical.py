@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from gfnet.config import Config
 from gfnet.corpus.labels import class_sizes
-from gfnet.corpus.ngrams import frequent_ngrams, made_of, ngram_keys
+from gfnet.corpus.ngrams import frequent_ngrams, made_of, ngram_keys, renumber_ngrams
 from gfnet.corpus.tfidf import count_terms, renumber, tfidf
 from gfnet.ragged import Ragged, offsets_of
 from gfnet.views.base import ConvexView, Draw, Output
@@ -22,6 +22,7 @@ from gfnet.views.training_set import TrainingSet
 
 class LexicalView(ConvexView):
     has_vector = False
+    term_tensors = ("keys", "idf", "weight")
     keys: Tensor
     idf: Tensor
     weight: Tensor
@@ -37,7 +38,7 @@ class LexicalView(ConvexView):
 
     @classmethod
     def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        settings, blocks, words = config.lexical, data.blocks, len(data.blocks.vocabulary)
+        settings, blocks, words = config.lexical, data.blocks.distinct, len(data.blocks.vocabulary)
         ngrams = (ngram_keys(data.documents.terms.take(rows), settings.ngrams) for rows in blocks.own_rows)
         keys, frequency = frequent_ngrams(ngrams, words, settings.min_documents, settings.max_features, blocks.store)
         view = cls(config, replace(data.shape, terms=len(keys)))
@@ -46,6 +47,9 @@ class LexicalView(ConvexView):
         whole = (keys <= words) | made_of(keys, blocks.vocabulary.is_character)  # a pair of characters is like a word
         view.idf.copy_(torch.from_numpy(idf * np.where(whole, 1, settings.ngram_weight)))
         return view
+
+    def renumber_terms(self, terms: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        return renumber_ngrams(terms, numbers)
 
     def features(self, words: Ragged) -> csr_array:
         ngrams = renumber(ngram_keys(words, self.settings.ngrams), self.keys.numpy(force=True))

@@ -3,18 +3,18 @@
 liblinear would copy the features, on one thread. This reads them where they are mapped, a class to a thread.
 """
 
-import numba
 import numpy as np
 from numpy import ndarray
 
 from gfnet.ragged import Ragged
+from gfnet_kernels.compiling import compiled
 from gfnet_kernels.threads import run_rows
 
 TOLERANCE = 1e-4  # on the spread of the projected gradient
 MAX_PASSES = 1000
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(nogil=True, fastmath={"reassoc", "contract"})
 def _descend(features: tuple, signs: ndarray, costs: ndarray, weights: ndarray) -> None:
     """The last weight is the bias. Rows that are far outside the margin sit out until the rest have settled."""
     values, terms, offsets, squares = features
@@ -49,7 +49,7 @@ def _descend(features: tuple, signs: ndarray, costs: ndarray, weights: ndarray) 
             active, bar = rows, np.inf
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _solve(first: int, last: int, features: tuple, members: tuple, costs: ndarray, solved: ndarray) -> None:
     for number in range(first, last):
         signs, weights = np.full(len(features[3]), -1, np.int8), np.zeros(solved.shape[1])

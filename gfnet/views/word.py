@@ -26,6 +26,7 @@ LEARNED_SCALE = 6  # a rare word's vector must be able to grow in the few steps 
 class WordView(View):
     """A word starts from its projected features plus a learned vector. `refresh` stores those sums."""
 
+    term_tensors = ("words", "starts", "learned.weight")
     words: Tensor
     starts: Tensor
     features: Tensor  # only while it trains

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
+from gfnet_kernels.compiling import compiled
 from gfnet_kernels.tracing import opaque, unknown_size
 
 CHUNK_EDGES = 256
@@ -35,7 +35,7 @@ def offsets_of(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _counting_sort(own: np.ndarray, other: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     offsets = np.zeros(count + 2, np.int32)
     for row in own:

@@ -20,7 +20,7 @@ def share_of_tolerance(
     The caller's random state, autocast and gradient mode neither matter nor change.
     """
     sample, width = LAYERS[layer]
-    gpus = [device] if device.type == "cuda" else []
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)  # a seed reaches them all
     with (
         torch.random.fork_rng(gpus, device_type="cuda"),
         torch.inference_mode(False),

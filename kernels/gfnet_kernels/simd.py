@@ -19,6 +19,8 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from gfnet_kernels.compiling import compiled
+
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 FUSED = ("contract",)  # NaN and infinity keep their meaning
 PIECE = 16  # floats in a cache line, and in the widest register
@@ -36,7 +38,7 @@ def kernel(*constants: object) -> Callable[[Callable], Any]:
 
     def compile_closure(function: Callable) -> Any:
         function.__qualname__ = "_".join(map(str, (function.__name__, *constants, _STAMP)))
-        return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+        return compiled(nogil=True, error_model="numpy")(function)
 
     return compile_closure
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -88,14 +89,21 @@ def refusal_of(settings):
     return str(raised.value)
 
 
+@contextmanager
+def counting_int16_gradients():
+    """A mock would keep its arguments, and through their graph the whole engine."""
+    calls, gradient = [], linear._weight_gradient
+    with mock.patch.object(linear, "_weight_gradient", lambda *tensors: calls.append(1) or gradient(*tensors)):
+        yield calls
+
+
 def run_rank():
     found = {"refusals": [refusal_of(settings) for settings in MISTAKES.values()]}
     with watching_deletions() as found["in use"]:
         for name, settings in STAGES.items():
-            with mock.patch.object(linear, "_weight_gradient", side_effect=linear._weight_gradient) as in_int16:
+            with counting_int16_gradients() as calls:
                 model = fit(Path.cwd(), **settings)
-            found[f"int16 gradients at {name}"] = in_int16.call_count
-            in_int16.reset_mock()
+            found[f"int16 gradients at {name}"] = len(calls)
             found[name] = model.predict_proba(["garlic soup", "the comet"]).tolist()
             if os.environ["RANK"] == "0":
                 model.save(name)

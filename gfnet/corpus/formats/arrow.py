@@ -1,6 +1,5 @@
 """Parquet files, and whatever `datasets` loads."""
 
-from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet
@@ -23,11 +22,11 @@ def _table(source: str, table: Any) -> Table:
     return Table(source, table.column_names, columns)
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(source: str, data: bytes) -> Table:
     try:
-        return _table(str(path), pyarrow.parquet.read_table(path))
-    except pyarrow.ArrowException as error:
-        raise GfnetError(f"{path} is not a readable Parquet file: {error}") from error
+        return _table(source, pyarrow.parquet.read_table(pyarrow.BufferReader(data)))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise GfnetError(f"{source} is not a readable Parquet file: {error}") from error
 
 
 def read_dataset(source: str, split: str) -> Table:

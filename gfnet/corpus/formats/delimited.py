@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from gfnet.corpus.formats.grid import ROWS_SAMPLED, Grid, Row, find_header, has_few_values, make_grid, make_table
-from gfnet.corpus.formats.table import Options, Table
+from gfnet.corpus.formats.table import AmbiguousTable, Options, Table
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
@@ -128,7 +128,7 @@ def read_delimited(source: str, text: str, options: Options) -> Table:
     try:
         quoting, grid = _choose(text, layout)
     except GfnetError as error:
-        raise GfnetError(f"{source}: {error}") from error
+        raise AmbiguousTable(f"{source}: {error}") from error
     if quoting != DOUBLE:
         log.info("%s: read as a table with %s", source, quoting)
     return make_table(source, grid, layout.header, options)

@@ -2,14 +2,20 @@
 
 from pathlib import Path
 
-from gfnet.corpus.formats.decoding import decode
-from gfnet.corpus.formats.table import Table
+from gfnet.corpus.formats.decoding import decode_files
+from gfnet.corpus.formats.table import Options, Table
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz")
 NOT_TEXT = (*TABLES, ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip", ".png", ".jpg", ".jpeg")
+SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test", "testing"),
+}
+UNLABELLED = "unsup"  # in a split, as in the IMDb reviews
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -25,7 +31,21 @@ def holds_tables(folder: Path) -> bool:
     return any(path.suffix.lower() in TABLES for path in inner or entries) and ".txt" not in {p.suffix for p in inner}
 
 
-def read_folder(folder: Path, encoding: str | None) -> Table:
+def _folder_of_split(folder: Path, split: str) -> Path:
+    """`train/` or `test/`, if the classes' folders lie within those. Otherwise the folder itself."""
+    subfolders = {entry.name.lower(): entry for entry in _entries(folder) if entry.is_dir()}
+    training = [subfolders[name] for name in SPLITS["train"] if name in subfolders]
+    if not training or not any(entry.is_dir() for entry in _entries(training[0])):
+        return folder
+    for name in SPLITS[split]:
+        if name in subfolders:
+            log.info("%s: reading %s/", folder, subfolders[name].name)
+            return subfolders[name]
+    raise GfnetError(f"{folder} has no folder {split}/; name the one to read, from {', '.join(subfolders)}")
+
+
+def read_folder(folder: Path, options: Options) -> Table:
+    folder = _folder_of_split(folder, options.split)
     entries = _entries(folder)
     classes = [entry for entry in entries if entry.is_dir()]
     files = [path for own in classes for path in _entries(own)] if classes else entries
@@ -38,6 +58,9 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
             raise GfnetError(f"{path} is not a text file; a class's folder holds a plain file for each text")
     columns = {
         "file": [path.relative_to(folder).as_posix() for path in files],
-        "text": [decode(str(path), path.read_bytes(), encoding) for path in files],
+        "text": decode_files(str(folder), {str(path): path.read_bytes() for path in files}, options.encoding),
     }
-    return Table.of(str(folder), columns | ({"label": [path.parent.name for path in files]} if classes else {}))
+    if classes:
+        blank = UNLABELLED if folder.name.lower() in SPLITS["train"] else None
+        columns["label"] = ["" if path.parent.name == blank else path.parent.name for path in files]
+    return Table.of(str(folder), columns)

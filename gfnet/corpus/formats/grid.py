@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gfnet.corpus.formats.table import Options, Table, plain
+from gfnet.corpus.formats.table import AmbiguousTable, Options, Table, plain
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
@@ -101,7 +101,9 @@ def make_table(source: str, grid: Grid, header: Row | None, options: Options) ->
     titled = header is not None or options.header
     if titled is None:
         if (titled := _looks_like_header(grid.rows)) is None:
-            raise GfnetError(f"{source}: cannot tell whether the first row is a header; pass --header or --no-header")
+            raise AmbiguousTable(
+                f"{source}: cannot tell whether the first row is a header; pass --header or --no-header"
+            )
         log.info("%s: taking the first row as %s", source, "the header" if titled else "data")
     if header and header.line > 1:
         log.info("%s: the header is on line %d", source, header.line)

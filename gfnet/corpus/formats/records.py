@@ -1,11 +1,17 @@
 """JSON and JSON Lines."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from gfnet.corpus.formats.table import Table
+from gfnet.corpus.formats.annotations import chosen, with_plain_labels
+from gfnet.corpus.formats.table import Options, Table, names_in, plain
 from gfnet.errors import GfnetError
+
+# Objects with ever new keys would make a table of quadratic size. So past this many fields, a rare one is no column.
+ALL_FIELDS_UP_TO = 64
+RARE = 0.01  # of the records
 
 
 def _documents(source: str, text: str) -> list[Any]:
@@ -23,6 +29,7 @@ def _documents(source: str, text: str) -> list[Any]:
 
 def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
+        value = chosen(value)
         yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
@@ -46,18 +53,33 @@ def _records_in(source: str, whole: dict[str, Any]) -> list[Any]:
     return [whole]
 
 
-def read_json(source: str, text: str) -> Table:
+def _column_names(records: list[dict[str, Any]], options: Options) -> list[str]:
+    counts = Counter(name for record in records for name in record)
+    if len(counts) <= ALL_FIELDS_UP_TO:
+        return list(counts)
+    wanted = options.known_names | names_in(options.keep)
+    return [name for name, count in counts.items() if count > RARE * len(records) or plain(str(name)) in wanted]
+
+
+def _is_spacy_pair(record: Any) -> bool:
+    return isinstance(record, list) and len(record) == 2 and isinstance(record[1], dict) and "cats" in record[1]
+
+
+def read_json(source: str, text: str, options: Options) -> Table:
     """A string alone is a text, and an array's places are unnamed columns."""
     records = _documents(source, text)
     if len(records) == 1 and isinstance(whole := records[0], list | dict):
         records = whole if isinstance(whole, list) else _records_in(source, whole)
     if all(isinstance(record, str) for record in records):
         return Table.of(source, {"text": records})
+    if all(map(_is_spacy_pair, records)):
+        records = [{"text": own_text, **annotations} for own_text, annotations in records]
     if all(isinstance(record, list) and len(record) == len(records[0]) for record in records):
         return Table(source, [""] * len(records[0]), list(map(list, zip(*records, strict=True))))
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise GfnetError(f"{source}: record {number} is not a JSON object")
+    records = with_plain_labels(source, records)
     flat = [dict(_flat(record)) if dict in map(type, record.values()) else record for record in records]
-    names = dict.fromkeys(name for record in flat for name in record)
+    names = _column_names(flat, options)
     return Table.of(source, {str(name): [record.get(name) for record in flat] for name in names})

@@ -1,6 +1,6 @@
 """Excel and OpenDocument workbooks."""
 
-from pathlib import Path
+import io
 from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -23,32 +23,32 @@ def _rows(sheet: Any, merged: bool) -> list[Row]:
     return [Row(line, cells) for line, cells in enumerate(rows, top + 1)]
 
 
-def _sheets(path: Path, wanted: str | None) -> dict[str, list[Row]]:
+def _sheets(source: str, data: bytes, wanted: str | None) -> dict[str, list[Row]]:
     """Those that hold anything."""
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
             if wanted is not None and wanted not in book.sheet_names:
-                raise GfnetError(f"{path} has no sheet {wanted!r}; it has {', '.join(map(repr, book.sheet_names))}")
-            merged = path.suffix.lower() != ".ods"  # calamine knows no merged cells there
+                raise GfnetError(f"{source} has no sheet {wanted!r}; it has {', '.join(map(repr, book.sheet_names))}")
+            merged = ".ods" not in source.lower()  # calamine knows no merged cells there
             sheets = [
                 book.get_sheet_by_name(name, load_merged_cells=merged)
                 for name in ([wanted] if wanted else book.sheet_names)
             ]
     except CalamineError as error:
-        raise GfnetError(f"{path} is not a readable workbook: {error}") from error
+        raise GfnetError(f"{source} is not a readable workbook: {error}") from error
     return {sheet.name: _rows(sheet, merged) for sheet in sheets if sheet.start is not None}
 
 
-def read_workbook(path: Path, options: Options) -> Table:
+def read_workbook(source: str, data: bytes, options: Options) -> Table:
     """Of several sheets, the only one with a header."""
-    sheets = _sheets(path, options.sheet)
+    sheets = _sheets(source, data, options.sheet)
     headers = {name: find_header(rows[:ROWS_SAMPLED], options) for name, rows in sheets.items()}
     chosen = [name for name, header in headers.items() if header] or list(sheets)
     if len(chosen) > 1:
-        raise GfnetError(f"{path} has the sheets {', '.join(map(repr, chosen))}; choose one with --sheet")
+        raise GfnetError(f"{source} has the sheets {', '.join(map(repr, chosen))}; choose one with --sheet")
     if not chosen:
-        raise GfnetError(f"{path} is empty")
+        raise GfnetError(f"{source} is empty")
     if len(sheets) > 1:
-        log.warning("%s: reading only the sheet %r; --sheet chooses another", path, chosen[0])
+        log.warning("%s: reading only the sheet %r; --sheet chooses another", source, chosen[0])
     header = headers[chosen[0]]
-    return make_table(str(path), make_grid(sheets[chosen[0]], header, ""), header, options)
+    return make_table(source, make_grid(sheets[chosen[0]], header, ""), header, options)

@@ -13,8 +13,17 @@ USUAL_NAMES = {
 }
 
 
+class AmbiguousTable(GfnetError):
+    """The rows or the columns of a table cannot be made out."""
+
+
 def plain(name: str) -> str:
     return name.strip().casefold()
+
+
+def names_in(columns: Sequence[str]) -> set[str]:
+    """Every name that these options could mean, where commas may separate columns. Numbers are left out."""
+    return {plain(name) for names in columns for name in (names, *names.split(",")) if not name.isdecimal()}
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,15 @@ class Options:
     header: bool | None = None
     sheet: str | None = None
     lines: bool = False
+    line_format: str | None = None
+    exact_labels: bool = False
+    keep: Sequence[str] = ()
     split: str = "train"  # of a dataset
 
     @property
     def known_names(self) -> set[str]:
         """Those that mark a row as the header."""
-        given = [name for names in (*self.text, *self.label) for name in (names, *names.split(","))]
-        return {*USUAL_NAMES["text"], *USUAL_NAMES["label"], *(plain(name) for name in given if not name.isdecimal())}
+        return {*USUAL_NAMES["text"], *USUAL_NAMES["label"], *names_in([*self.text, *self.label])}
 
 
 @dataclass(frozen=True)
