@@ -127,7 +127,9 @@ def test_every_interface_gives_the_saved_decision(gfnet, write_csv, tmp_path, ca
     answers = [json.loads(line) for line in gfnet("predict", tmp_path, write_csv(new)).splitlines()]
     assert [answer["label"] for answer in answers] == model.predict(texts).tolist()
     sad = [row for row, answer in enumerate(answers) if answer["label"] == "sad"]
-    assert np.mean([answers[row]["probability"] for row in sad]) == pytest.approx(1 / 3, abs=0.1)
+    probabilities = model.predict_proba(texts)
+    assert [answers[row]["probability"] for row in sad] == pytest.approx(probabilities[sad, 2], abs=1e-6)
+    assert len(sad) > (probabilities.argmax(1) == 2).sum()
     assert model.explain(texts[sad[0]]).label == "sad"
     scores = json.loads(gfnet("evaluate", tmp_path, write_csv(new), "--json"))["classes"]["sad"]
     assert scores["f1"] > 0.4
@@ -135,6 +137,16 @@ def test_every_interface_gives_the_saved_decision(gfnet, write_csv, tmp_path, ca
     assert scores["average_precision"] == pytest.approx(
         average_precision_score(truth, model.predict_proba(texts)[:, 2])
     )
+
+
+def test_the_objective_changes_no_probability():
+    texts, labels = zip(*with_a_rare_class(480, 0), strict=True)
+    models = [
+        TextClassifier(views="lexical", optimize=objective, settings={"folds": 2}).fit(texts, labels)
+        for objective in ("accuracy", "macro-f1")
+    ]
+    np.testing.assert_array_equal(*(model.predict_proba(texts) for model in models))
+    assert (models[0].predict(texts) != models[1].predict(texts)).any()
 
 
 def test_measurements_are_refused_unless_the_user_insists(gfnet, write_csv, make_rows, tmp_path):

@@ -22,8 +22,8 @@ from gfnet.views.decision import Decision
 from gfnet.views.documents import Documents
 from gfnet.views.fusion import Fusion
 
-TEXTS_PER_BLOCK = 16384  # encoded together, which bounds memory and lets equal lengths share a call
-CHARACTERS_PER_BLOCK = 2**22
+TEXTS_PER_BLOCK = 4096  # encoded together, which bounds memory and lets equal lengths share a call
+CHARACTERS_PER_BLOCK = 2**20
 WORDS_PER_DOCUMENT = 16  # that each counts as having, on top of its own
 CLASSES_PER_WORD = 16  # this many classes cost a document as much memory as a word
 WORDS_PER_BATCH_ROW = 64  # a call of the views takes this many times `training.batch_size`

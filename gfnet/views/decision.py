@@ -52,6 +52,7 @@ class Decision:
         never_empty = fusion.multilabel and bool(labels[is_labelled(labels)].any(1).all())
         sizes = np.maximum(1, class_sizes(labels, classes))
         rarity = np.log(sizes.max() / sizes)
+        rarity[class_sizes(held, classes) == 0] = 0  # nothing shows that answering with such a class pays
         scores = scores - fusion.class_bias
         if config.optimize == "auto" and config.class_weights:  # the user has already said how to trade the classes
             shifts = np.zeros(classes)
