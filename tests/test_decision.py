@@ -132,8 +132,8 @@ def test_every_interface_gives_the_saved_decision(gfnet, write_csv, tmp_path, ca
     assert len(sad) > (probabilities.argmax(1) == 2).sum()
     assert model.explain(texts[sad[0]]).label == "sad"
     scores = json.loads(gfnet("evaluate", tmp_path, write_csv(new), "--json"))["classes"]["sad"]
-    assert scores["f1"] > 0.4
     truth = [label == "sad" for _, label in new]
+    assert scores["f1"] == pytest.approx(f1_score(truth, model.predict(texts) == "sad"))
     assert scores["average_precision"] == pytest.approx(
         average_precision_score(truth, model.predict_proba(texts)[:, 2])
     )

@@ -1,6 +1,7 @@
 """Labels in files that are one class in several spellings: in another letter case, or as `1` and `1.0`."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 from gfnet.corpus.labels import Label, count_classes
@@ -15,7 +16,7 @@ def _without_decimals(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    return _without_decimals(name).casefold()
+    return unicodedata.normalize("NFC", _without_decimals(name)).casefold()
 
 
 def merge_spellings(source: str, labels: Sequence[Label | None], known: Collection[str] = ()) -> list[Label | None]:
