@@ -52,10 +52,14 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
         if (arguments.zero or config.deepspeed) and not ranks.distributed:
             log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")
         fitted = fit(config, source, ranks, arguments.out, arguments.resume)
+
+        def save() -> None:
+            save_model(replace(fitted.model, reading=reading), arguments.out, overwrite=overwrite)
+            remove_checkpoints(arguments.out)
+
+        ranks.first(save)  # the others stay, since a launcher ends all ranks if one leaves badly
     if ranks.rank != 0:
         return None
-    save_model(replace(fitted.model, reading=reading), arguments.out, overwrite=overwrite)
-    remove_checkpoints(arguments.out)
     log.info("saved the model in %s", arguments.out)
     truth = to_labels(fitted.held_out_targets, fitted.model.classes)
     scores = score_model(fitted.model, fitted.held_out_logits, truth)

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import time
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from gfnet.roll_call import RollCall
 
 # CPU ranks wait inside Gloo while the first reads the corpus. Gloo sees at once that a peer's process has ended.
 GLOO_TIMEOUT = timedelta(hours=6)
+# Gloo's threads outlive their group. One that frees its last tensor while Python shuts down aborts the process.
+SECONDS_TO_SETTLE = 0.5
 # Most faults of a peer raise a DistError. These come as a bare RuntimeError.
 SIGNS_OF_A_LOST_RANK = (
     "Connection closed by peer",
@@ -74,6 +77,7 @@ def _join(device: torch.device, timeout: timedelta) -> Ranks:
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks_on_this_machine()))
     _start_deepspeed(device, GLOO_TIMEOUT if device.type == "cpu" else timeout)
+    atexit.register(time.sleep, SECONDS_TO_SETTLE)
     ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), distributed=True)
     if device.type == "cpu" or ranks.size == 1:
         return ranks
