@@ -19,7 +19,8 @@ from gfnet.progress import log
 from gfnet.ragged import Ragged
 
 DEFAULT_GB = 10
-FILES = "?" * 32 + ".sqlite"  # named by a fingerprint
+SUFFIX = ".2.sqlite"  # versions whose entries have another layout must not share a file
+FILES = "?" * 32 + "*.sqlite"  # of any version, each named by a fingerprint
 CHECKSUM_BYTES = 8
 SECONDS_FOR_A_LOCK = 60
 DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -75,7 +76,7 @@ class VectorCache:
     """
 
     def __init__(self, encoder: Encoder) -> None:
-        self.path = folder_of_this_machine() / f"{fingerprint(encoder, encoder.arithmetic)}.sqlite"
+        self.path = folder_of_this_machine() / f"{fingerprint(encoder, encoder.arithmetic)}{SUFFIX}"
         self.limit = size_limit()
         self._takes_more = True
 
