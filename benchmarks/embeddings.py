@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
-from gfnet.corpus.read import read_corpus
 from gfnet.encoders.stack import EncoderStack
+from gfnet.io.read import read_corpus
 from gfnet.model.folder import load_model
 
 

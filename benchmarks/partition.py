@@ -10,24 +10,24 @@ from scipy import sparse
 
 from benchmarks.timing import load_corpus, parser_for, print_row, print_table
 from gfnet.config import GraphSettings, make_config
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.keywords import choose_keywords
-from gfnet.corpus.labels import count_classes, to_targets
-from gfnet.corpus.split import make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import count_classes, to_targets
+from gfnet.data.split import make_split
+from gfnet.distributed import ALONE
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.keywords import choose_keywords
 from gfnet.graphs.partition import HUB_SHARE, partition
-from gfnet.ranks import ALONE
+from gfnet.solvers.fusion import Fusion
 from gfnet.training.stages import fit
-from gfnet.views.fusion import Fusion
 
-Partitioner = Callable[[Blocks, np.ndarray, int, int], np.ndarray]
+Partitioner = Callable[[ChunkedCorpus, np.ndarray, int, int], np.ndarray]
 
 
-def at_random(blocks: Blocks, strata: np.ndarray, parts: int, seed: int) -> np.ndarray:
+def at_random(blocks: ChunkedCorpus, strata: np.ndarray, parts: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(len(strata)) % parts
 
 
-def by_metis(links: sparse.csr_array, blocks: Blocks, strata: np.ndarray, parts: int, seed: int) -> np.ndarray:
+def by_metis(links: sparse.csr_array, blocks: ChunkedCorpus, strata: np.ndarray, parts: int, seed: int) -> np.ndarray:
     """On the documents and keywords, without hubs. Only the documents weigh."""
     import pymetis
 
@@ -39,7 +39,7 @@ def by_metis(links: sparse.csr_array, blocks: Blocks, strata: np.ndarray, parts:
 
 
 def quality(corpus: Corpus, counts: list[int]) -> None:
-    blocks, labels = Blocks.of(corpus.texts), to_targets(corpus.labels, sorted(count_classes(corpus.labels)))
+    blocks, labels = ChunkedCorpus.of(corpus.texts), to_targets(corpus.labels, sorted(count_classes(corpus.labels)))
     links = choose_keywords(blocks, GraphSettings()).links(blocks.words)
     partitioners: dict[str, Partitioner] = {"gfnet": partition, "random": at_random, "METIS": partial(by_metis, links)}
     partition(blocks, labels, 2, 0)  # compiles

@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
 
 from gfnet.config import GraphSettings
-from gfnet.corpus.blocks import Blocks
+from gfnet.features.chunks import ChunkedCorpus
 from gfnet.graphs.corpus import build_corpus_graph
 
 
@@ -59,7 +59,7 @@ class WholeGraph(nn.Module):
         from torch_geometric.nn import GATConv, GCNConv
 
         super().__init__()
-        graph = build_corpus_graph(Blocks.of(texts), GraphSettings())
+        graph = build_corpus_graph(ChunkedCorpus.of(texts), GraphSettings())
         [links] = graph.from_documents
         self.matrix = sparse.block_array([[None, links.T], [links, graph.from_keywords]]).tocsr()
         self.features, self.gat = torch.randn(self.matrix.shape[0], width, device=device), layer == "gat"

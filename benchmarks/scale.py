@@ -17,8 +17,8 @@ from benchmarks.steps import time_steps
 from benchmarks.synthetic import random_encoder, zipf_corpus
 from benchmarks.timing import peak_memory, print_machine, print_row, print_table
 from gfnet.config import make_config
-from gfnet.corpus.split import make_split
-from gfnet.ranks import Ranks
+from gfnet.data.split import make_split
+from gfnet.distributed import Ranks
 from gfnet.training.process_group import join_ranks
 
 PHASES = {
@@ -33,10 +33,10 @@ def measure(documents: int, encoder: str, ranks: Ranks, steps: int) -> list[Any]
 
     def timed(phase: str, original: Any) -> Any:
         def call(*arguments: Any) -> Any:
-            ranks.gather(None)
+            ranks.all_gather(None)
             with peak_memory() as memory:
                 start, result = time.perf_counter(), original(*arguments)
-                ranks.gather(None)
+                ranks.all_gather(None)
                 seconds[phase] += time.perf_counter() - start
             peaks.append(memory["resident"])
             if phase == "graph":
@@ -52,8 +52,8 @@ def measure(documents: int, encoder: str, ranks: Ranks, steps: int) -> list[Any]
         for phase, name in PHASES.items():
             patches.enter_context(mock.patch(name, timed(phase, resolve_name(name))))
         timing = time_steps(config, lambda: make_split(zipf_corpus(np.full(documents, 100)), 0.001, 0), ranks, steps, 3)
-    building = [*(seconds[phase] for phase in PHASES), sum(seconds.values()), sum(ranks.gather(max(peaks)))]
-    private = " + ".join(f"{own:,.0f}" for own in ranks.gather(memory["private"]))
+    building = [*(seconds[phase] for phase in PHASES), sum(seconds.values()), sum(ranks.all_gather(max(peaks)))]
+    private = " + ".join(f"{own:,.0f}" for own in ranks.all_gather(memory["private"]))
     return [
         documents,
         *sizes.values(),

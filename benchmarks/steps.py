@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from gfnet.config import Config
-from gfnet.ranks import Ranks
+from gfnet.distributed import Ranks
 from gfnet.training.batches import Planner, Step
 from gfnet.training.rows import Source
 from gfnet.training.stages import fit

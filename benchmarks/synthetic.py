@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
 from gfnet.cli.outputs import serialise
-from gfnet.corpus.corpus import Corpus
+from gfnet.data.corpus import Corpus
 
 WORDS = np.array(
     list(islice(("q" + "".join(x) for size in count(1) for x in product(ascii_lowercase, repeat=size)), 200_000)),

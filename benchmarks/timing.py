@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.read import read_corpus
+from gfnet.data.corpus import Corpus
 from gfnet.hardware import default_device
+from gfnet.io.read import read_corpus
 
 RACE = ("case", "contender", "seconds", "over the first", "peak MB")
 

@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gfnet.analysis.explain import Explanation, explain
 from gfnet.config import Kernels, Objective, config_from, nest
-from gfnet.corpus.arrays import label_name, labels_from, texts_from, typed_labels
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import make_split
 from gfnet.errors import GfnetError
+from gfnet.io.arrays import label_name, labels_from, texts_from, typed_labels
 from gfnet.model.folder import encoders_to_train_again, load_model, save_model
 from gfnet.model.model import Model
 from gfnet.progress import showing_logs

@@ -138,14 +138,17 @@ def rows(make_rows):
 def make_data(rows):
     """Gives a training set of `rows`, with random vectors from two encoders."""
     from gfnet.config import make_config
-    from gfnet.corpus.blocks import Blocks
-    from gfnet.ragged import Ragged, offsets_of
+    from gfnet.data.ragged import Ragged, offsets_of
+    from gfnet.features.chunks import ChunkedCorpus
     from gfnet.views.documents import Documents, Shape
     from gfnet.views.training_set import TrainingSet
 
     def made(**settings):
         torch.manual_seed(0)
-        blocks, labels = Blocks.of([text for text, _ in rows]), np.unique([y for _, y in rows], return_inverse=True)[1]
+        blocks, labels = (
+            ChunkedCorpus.of([text for text, _ in rows]),
+            np.unique([y for _, y in rows], return_inverse=True)[1],
+        )
         offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
         vectors = torch.randn(len(rows), 10), Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
         inputs = Documents(blocks.words, blocks.words, *vectors), labels, blocks, Shape([4, 6], 3)

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 from gfnet.analysis.metrics import score
 from gfnet.cli.main import main
-from gfnet.corpus.read import read_corpus
+from gfnet.io.read import read_corpus
 
 
 def test_predict_gives_a_line_a_row_and_keeps_columns(gfnet, trained, write_csv, tmp_path):

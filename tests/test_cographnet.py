@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import WordSettings, make_config
-from gfnet.corpus.tfidf import renumber
-from gfnet.corpus.word_vectors import read_word_vectors
-from gfnet.corpus.words import UNKNOWN
+from gfnet.data.ragged import Ragged
 from gfnet.errors import GfnetError
+from gfnet.features.tfidf import renumber
+from gfnet.features.word_graphs import word_graphs
+from gfnet.features.word_vectors import read_word_vectors
+from gfnet.features.words import UNKNOWN
 from gfnet.graphs.sentences import sentence_graphs
-from gfnet.graphs.words import word_graphs
-from gfnet.ragged import Ragged
 from gfnet.training.learner import Batch, FusionLearner
 from gfnet.views import VIEWS
 from gfnet.views.base import Draw

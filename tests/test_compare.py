@@ -9,7 +9,7 @@ from gfnet.comparison import trials
 from gfnet.comparison.ablations import ablations
 from gfnet.comparison.word2vec import word_vectors
 from gfnet.config import make_config
-from gfnet.corpus.words import Vocabulary
+from gfnet.features.words import Vocabulary
 
 QUICK = ["--epochs", 2, "--set", "folds=1"]
 

@@ -16,11 +16,11 @@ from gfnet import TextClassifier
 from gfnet.analysis import ranking
 from gfnet.cli.main import main
 from gfnet.config import make_config
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import make_split
 from gfnet.errors import GfnetError
-from gfnet.views.decision import Decision, objective_of
-from gfnet.views.fusion import Fusion
+from gfnet.solvers.decision import Decision, objective_of
+from gfnet.solvers.fusion import Fusion
 from tests.conftest import COMMON
 
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoTokenizer, ByT5Tokenizer, T5Config
 
-from gfnet.corpus.sentences import sentence_starts
 from gfnet.encoders import encoder as encoder_module
 from gfnet.encoders import packing
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.stock import StockEncoder
 from gfnet.errors import GfnetError
+from gfnet.features.sentences import sentence_starts
 from gfnet.hardware import default_device
 
 TEXTS = ["goal", "the soup of today", "not good", "very good", "orbit rocket comet lunar probe", "xyz"]

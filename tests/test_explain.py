@@ -12,8 +12,8 @@ from gfnet.analysis import explain as explain_module
 from gfnet.analysis.deletions import Remainders, without
 from gfnet.analysis.explain import explain
 from gfnet.analysis.report import calibration_bins, confusions
-from gfnet.corpus.words import segment, word_spans
 from gfnet.errors import GfnetError
+from gfnet.features.words import segment, word_spans
 from gfnet.model.folder import load_model
 from gfnet.model.model import gather_logits
 

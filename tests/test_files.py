@@ -11,14 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet.corpus.formats import archives
-from gfnet.corpus.formats.decoding import decode
-from gfnet.corpus.formats.records import read_json
-from gfnet.corpus.formats.table import Options
-from gfnet.corpus.labels import count_classes
-from gfnet.corpus.read import read_corpus
-from gfnet.corpus.spellings import merge_spellings
+from gfnet.data.labels import count_classes
 from gfnet.errors import GfnetError
+from gfnet.io.formats import archives
+from gfnet.io.formats.decoding import decode
+from gfnet.io.formats.records import read_json
+from gfnet.io.formats.table import Options
+from gfnet.io.read import read_corpus
+from gfnet.io.spellings import merge_spellings
 
 FILES = Path(__file__).parent / "files"
 EXPECTED = json.loads((FILES / "expected.json").read_text(encoding="utf-8"))

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gfnet.data.ragged import Ragged
 from gfnet.encoders import packing
-from gfnet.ragged import Ragged
 from gfnet_kernels.parity import TOLERANCE, error
 
 

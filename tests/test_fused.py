@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from gfnet.config import make_config
-from gfnet.corpus.read import read_corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.split import make_split
+from gfnet.distributed import ALONE
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.stock import StockEncoder
 from gfnet.hardware import arithmetic_on
+from gfnet.io.read import read_corpus
 from gfnet.model.folder import load_model, save_model
-from gfnet.ranks import ALONE
 from gfnet.training.stages import fit
 from gfnet_kernels.parity import error
 

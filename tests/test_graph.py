@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import GraphSettings
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.ngrams import frequent_ngrams
-from gfnet.corpus.tfidf import renumber
-from gfnet.corpus.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
+from gfnet.data.ragged import Ragged
+from gfnet.data.store import Store
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.ngrams import frequent_ngrams
+from gfnet.features.tfidf import renumber
+from gfnet.features.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.partition import partition
 from gfnet.graphs.pmi import positive_pmi
 from gfnet.graphs.sampler import document_block, keyword_block
-from gfnet.ragged import Ragged
-from gfnet.store import Store
 
 WORDS = ["the", "of", "not", *(f"w{i}" for i in range(12))]
 corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, max_size=10)
@@ -28,12 +28,12 @@ corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, ma
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr("gfnet.store.BLOCK_WORDS", (400, 400))
+    monkeypatch.setattr("gfnet.data.store.BLOCK_WORDS", (400, 400))
     monkeypatch.setattr("gfnet.graphs.pmi.OCCURRENCES_AT_ONCE", 30)
 
 
 def build(documents, **settings):
-    blocks = Blocks.of([" ".join(words) for words in documents])
+    blocks = ChunkedCorpus.of([" ".join(words) for words in documents])
     graph = build_corpus_graph(blocks, GraphSettings(**settings))
     return graph, [blocks.vocabulary.words[word] for word in graph.keywords.words], blocks.words
 
@@ -151,7 +151,7 @@ def test_sampling_is_capped_and_unbiased():
 
 
 def test_a_page_stands_for_all_documents():
-    blocks = Blocks.of(["w1"] * 10 + ["w2"] * 2)
+    blocks = ChunkedCorpus.of(["w1"] * 10 + ["w2"] * 2)
     graph = build_corpus_graph(blocks, GraphSettings(), [np.array([0, 1, 11]), np.arange(2, 11)])
     for page in graph.from_documents:
         block = keyword_block(graph, page, np.array([0]), False)
@@ -174,7 +174,7 @@ def test_parts_are_balanced_in_words_and_classes_and_keep_rare_words_together(pa
         " ".join(f"t{topic}w{k}" for k in rng.integers(40, size=size))
         for topic, size in zip(topics, sizes, strict=True)
     ]
-    part_of = partition(Blocks.of(texts), strata, parts, seed)
+    part_of = partition(ChunkedCorpus.of(texts), strata, parts, seed)
     loads = np.bincount(part_of, sizes, parts)
     assert np.abs(loads / loads.mean() - 1).max() < 0.03
     for stratum in range(-1, 3):

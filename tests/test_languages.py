@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gfnet.config import make_config
-from gfnet.corpus.language import detect_language, localise
-from gfnet.corpus.ngrams import made_of, ngram_keys
-from gfnet.corpus.sentences import LONGEST, MAX_SENTENCES, sentence_starts
-from gfnet.corpus.words import UNKNOWN, Vocabulary, segment
+from gfnet.data.language import detect_language, localise
+from gfnet.features.ngrams import made_of, ngram_keys
+from gfnet.features.sentences import LONGEST, MAX_SENTENCES, sentence_starts
+from gfnet.features.words import UNKNOWN, Vocabulary, segment
 
 ENGLISH = ["The parcel came late and the box was torn.", "Great value", "I would order from them again!"]
 CHINESE = ["今天天气很好，我们去公园散步。", "这家餐厅的菜非常好吃", "iPhone新品今日发布，价格上涨"]

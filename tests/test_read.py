@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet.corpus import cells
-from gfnet.corpus.read import read_corpus
 from gfnet.errors import GfnetError
+from gfnet.io import cells
+from gfnet.io.read import read_corpus
 
 ROWS = [
     ('She said "no", then left; the café was closed', "007"),

@@ -14,11 +14,11 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gfnet import store
 from gfnet.cli.main import main
+from gfnet.data import store
+from gfnet.distributed import Ranks
 from gfnet.encoders.cache import VectorCache
 from gfnet.encoders.stock import StockEncoder
-from gfnet.ranks import Ranks
 from tests.helpers import sigterm_after, watching_deletions
 
 PAGE = 16
@@ -31,7 +31,7 @@ class Threads(Ranks):
     barrier: threading.Barrier = None
     values: list = None
 
-    def gather(self, value):
+    def all_gather(self, value):
         self.values[self.rank] = value
         self.barrier.wait()
         gathered = list(self.values)

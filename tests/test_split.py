@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.split import MAX_CLASSES, hold_out, make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import MAX_CLASSES, hold_out, make_split
 from gfnet.errors import GfnetError
 
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from gfnet.analysis.metrics import score_model
 from gfnet.config import Schedule, make_config
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import make_split
+from gfnet.distributed import Ranks
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model, save_model
-from gfnet.ranks import Ranks
 from gfnet.training import stages
 from gfnet.training.batches import deal, interleave
 from gfnet.training.loop import rate_factor

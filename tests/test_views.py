@@ -12,14 +12,14 @@ from sklearn.svm import LinearSVC
 from torch.nn import functional
 
 from gfnet.config import make_config
-from gfnet.corpus.words import segment
+from gfnet.data.ragged import Ragged
+from gfnet.features.words import segment
 from gfnet.graphs.similarity import nearest_keywords
-from gfnet.ragged import Ragged
+from gfnet.solvers.fusion import Fusion
 from gfnet.views import VIEWS
 from gfnet.views.base import Draw
 from gfnet.views.corpus import PLACE_SCALE
 from gfnet.views.documents import Documents, Shape, place_bands
-from gfnet.views.fusion import Fusion
 from gfnet.views.vote import FLOOR, USUAL_SHARPNESS, Vote
 
 EXACT = {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0, "batch_sends": True, "heads": 3}

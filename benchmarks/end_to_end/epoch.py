@@ -18,10 +18,10 @@ from benchmarks.steps import time_steps
 from benchmarks.synthetic import random_encoder
 from benchmarks.timing import load_corpus, print_row, print_table, seconds_of
 from gfnet.config import make_config
-from gfnet.corpus.split import Split, make_split
+from gfnet.data.split import Split, make_split
+from gfnet.distributed import Ranks
 from gfnet.encoders.stack import EncoderStack
 from gfnet.hardware import default_device
-from gfnet.ranks import Ranks
 
 PEER_BATCH, CLASSES = 16, 23
 DEVICE = default_device()

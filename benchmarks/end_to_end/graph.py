@@ -8,16 +8,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.timing import RACE, load_texts, print_table, race
 from gfnet.config import GraphSettings
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.words import STOP_WORDS
+from gfnet.data.ragged import Ragged, offsets_of, owners, places, runs_from
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.words import STOP_WORDS
 from gfnet.graphs.corpus import build_corpus_graph
-from gfnet.ragged import Ragged, offsets_of, owners, places, runs_from
 
 SETTINGS = GraphSettings(neighbours=None)  # the peer does not prune either
 
 
 def gfnet(texts: list[str]) -> object:
-    return build_corpus_graph(Blocks.of(texts), SETTINGS)
+    return build_corpus_graph(ChunkedCorpus.of(texts), SETTINGS)
 
 
 def sparse_products(texts: list[str]) -> object:

@@ -20,11 +20,11 @@ from benchmarks.steps import time_steps
 from benchmarks.synthetic import abstract_lengths, random_encoder, zipf_corpus
 from benchmarks.timing import load_corpus, peak_memory, print_row, print_table
 from gfnet.config import make_config
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import count_classes, to_targets
-from gfnet.corpus.split import make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import count_classes, to_targets
+from gfnet.data.split import make_split
+from gfnet.distributed import Ranks
 from gfnet.hardware import default_device
-from gfnet.ranks import Ranks
 
 BATCH = 32
 BF16_PEAKS = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H100": 989e12, "H200": 989e12, "A100": 312e12}  # dense

@@ -17,9 +17,9 @@ from benchmarks.peers import Padded, WholeGraph
 from benchmarks.synthetic import random_encoder
 from benchmarks.timing import load_corpus, peak_memory, print_row, print_table, seconds_of
 from gfnet.config import make_config
-from gfnet.corpus.split import make_split
+from gfnet.data.split import make_split
+from gfnet.distributed import Ranks
 from gfnet.hardware import default_device
-from gfnet.ranks import Ranks
 from gfnet.training.run import Run
 from gfnet.training.stages import fit
 

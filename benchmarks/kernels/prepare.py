@@ -8,7 +8,7 @@ from scipy import sparse
 from benchmarks.kernels.graphs import FOLDER, REAL
 from benchmarks.timing import load_texts, parser_for
 from gfnet.config import Config, GraphSettings
-from gfnet.corpus.blocks import Blocks
+from gfnet.features.chunks import ChunkedCorpus
 from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
 from gfnet.graphs.sampler import keyword_block
 
@@ -35,7 +35,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in arguments.corpora:
-        blocks = Blocks.of(load_texts(arguments.data, name, "train", "test"))
+        blocks = ChunkedCorpus.of(load_texts(arguments.data, name, "train", "test"))
         pruned, full = (build_corpus_graph(blocks, GraphSettings(**own)) for own in ({}, {"neighbours": None}))
         for suffix, matrix in {"": whole(pruned), "-unpruned": whole(full), "-batch": sampled(pruned)}.items():
             matrix.sort_indices()

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gfnet.corpus.sentences import sentence_starts
+from gfnet.data.ragged import Ragged, cut, offsets_of
 from gfnet.encoders.stack import Encoded
+from gfnet.features.sentences import sentence_starts
 from gfnet.model.model import Model, gather_logits
-from gfnet.ragged import Ragged, cut, offsets_of
 from gfnet.views.documents import Documents
 
 Spans = Sequence[tuple[int, int]]  # in order, and apart

@@ -9,8 +9,8 @@ import torch
 from scipy.special import expit, logsumexp, softmax
 
 from gfnet.analysis.deletions import Remainders, Spans, without
-from gfnet.corpus.words import word_spans
 from gfnet.errors import GfnetError
+from gfnet.features.words import word_spans
 from gfnet.hardware.memory import USE_THE_CPU, memory_advice
 from gfnet.model.model import Model, gather_logits
 

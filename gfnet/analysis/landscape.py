@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
-from gfnet.corpus.tfidf import count_terms
+from gfnet.features.tfidf import count_terms
 from gfnet.model.model import Model, gather_vectors
 from gfnet.views.corpus import CorpusView
 from gfnet.views.documents import Documents

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gfnet.analysis.ranking import AveragePrecision
-from gfnet.corpus.labels import Label, classes_in, count_classes, to_labels
+from gfnet.data.labels import Label, classes_in, count_classes, to_labels
 from gfnet.model.model import Logits, Model
-from gfnet.views.fusion import log_probabilities
+from gfnet.solvers.fusion import log_probabilities
 
 MEASURES = ("precision", "recall", "f1")
 SUMMARY = ("accuracy", *(f"macro_{name}" for name in MEASURES))

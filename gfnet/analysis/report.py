@@ -10,10 +10,10 @@ import numpy as np
 from gfnet.analysis import figures, landscape
 from gfnet.analysis.explain import MAX_CHARACTERS, explain
 from gfnet.analysis.metrics import indicators, score_model
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import Label, classes_in, count_classes
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import Label, classes_in, count_classes
 from gfnet.model.model import Logits, Model
-from gfnet.views.fusion import log_probabilities
+from gfnet.solvers.fusion import log_probabilities
 
 ROWS_MAPPED = 800
 MISTAKES = 6

@@ -7,11 +7,11 @@ from typing import Any
 
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.comparison.ablations import GRAPH_VIEWS, ablations
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.duplicates import Seen
-from gfnet.corpus.labels import count_classes
-from gfnet.corpus.language import localise
-from gfnet.corpus.split import hold_out, make_split
+from gfnet.data.corpus import Corpus
+from gfnet.data.duplicates import Seen
+from gfnet.data.labels import count_classes
+from gfnet.data.language import localise
+from gfnet.data.split import hold_out, make_split
 from gfnet.errors import GfnetError
 
 TEST_SHARE = 0.2

@@ -10,9 +10,9 @@ from gfnet.cli.files import replacing
 from gfnet.cli.inputs import read_config
 from gfnet.cli.outputs import serialise
 from gfnet.cli.train import check_out, claim_out, train_and_save
-from gfnet.corpus.docstrings import standard_library_corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.split import make_split
 from gfnet.errors import GfnetError
+from gfnet.io.docstrings import standard_library_corpus
 from gfnet.text import printable
 
 EXAMPLES = 5

@@ -10,8 +10,8 @@ from dataclasses import asdict
 from gfnet.analysis.explain import Evidence, Explanation, explain
 from gfnet.cli.files import check_output, replacing
 from gfnet.cli.inputs import read_model
-from gfnet.corpus.formats.decoding import decode
-from gfnet.corpus.formats.sources import STANDARD_INPUT
+from gfnet.io.formats.decoding import decode
+from gfnet.io.formats.sources import STANDARD_INPUT
 from gfnet.text import printable
 
 FOR, AGAINST = (153, 117, 75), (223, 215, 208)  # a terminal's blues and oranges, from faint to strong

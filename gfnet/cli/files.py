@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from gfnet.corpus.formats.sources import STANDARD_INPUT
 from gfnet.errors import GfnetError
+from gfnet.io.formats.sources import STANDARD_INPUT
 
 OF_A_MODEL = re.compile(r"gfnet\.json|model-\d+|checkpoints")
 

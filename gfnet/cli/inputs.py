@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gfnet.config import Config, config_from, parse_assignment, read_settings
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import count_classes
-from gfnet.corpus.read import read_corpus
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import count_classes
 from gfnet.errors import GfnetError
+from gfnet.io.read import read_corpus
 from gfnet.progress import log
 
 if TYPE_CHECKING:

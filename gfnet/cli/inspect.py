@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 from gfnet.cli.inputs import read_config, read_data
-from gfnet.corpus.language import localise
+from gfnet.data.language import localise
 from gfnet.text import printable
 
 CLASSES_SHOWN = 30
@@ -44,7 +44,7 @@ def _describe(found: dict[str, Any]) -> str:
 def run(arguments: Namespace) -> None:
     config, corpus = read_config(arguments), read_data(arguments, arguments.data, labels=None)
 
-    from gfnet.corpus.survey import survey
+    from gfnet.analysis.survey import survey
     from gfnet.training.estimate import estimate
 
     found = survey(corpus) | {"estimate": estimate(corpus, localise(config, corpus.texts))}

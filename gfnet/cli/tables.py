@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gfnet.analysis.metrics import MEASURES, SUMMARY, score
-from gfnet.corpus.labels import Label, count_classes
+from gfnet.data.labels import Label, count_classes
 from gfnet.text import printable
 
 FEWEST_TO_SCORE = 5  # held-out documents of a class

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from gfnet.cli.inputs import read_config, read_data
 from gfnet.config import Config
-from gfnet.corpus.labels import count_classes, to_labels
-from gfnet.corpus.split import Split, make_split
+from gfnet.data.labels import count_classes, to_labels
+from gfnet.data.split import Split, make_split
 from gfnet.errors import GfnetError
 from gfnet.launch import launched
 from gfnet.locks import claimed_for_a_run
@@ -57,7 +57,7 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
             save_model(replace(fitted.model, reading=reading), arguments.out, overwrite=overwrite)
             remove_checkpoints(arguments.out)
 
-        ranks.first(save)  # the others stay, since a launcher ends all ranks if one leaves badly
+        ranks.on_main_rank(save)  # the others stay, since a launcher ends all ranks if one leaves badly
     if ranks.rank != 0:
         return None
     log.info("saved the model in %s", arguments.out)

@@ -13,10 +13,10 @@ from gfnet.comparison.ablations import changed, without_graphs
 from gfnet.comparison.trials import Answer, Trials
 from gfnet.comparison.word2vec import predict_by_word2vec
 from gfnet.config import Config
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.split import Split
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import Split
+from gfnet.distributed import Ranks
 from gfnet.progress import log
-from gfnet.ranks import Ranks
 
 FUSION, NO_GRAPHS, WORD2VEC = "fusion", "fusion without graphs", "Word2Vec"
 PLAIN_GCN = {"layer": "gcn", "voters": 0, "places": False}

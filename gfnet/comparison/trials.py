@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gfnet.config import Config
-from gfnet.corpus.labels import Label, to_labels, to_targets
-from gfnet.corpus.split import Split
-from gfnet.ranks import Ranks
+from gfnet.data.labels import Label, to_labels, to_targets
+from gfnet.data.split import Split
+from gfnet.distributed import Ranks
+from gfnet.solvers.decision import Decision
+from gfnet.solvers.fusion import Fusion
 from gfnet.training.stages import fit
 from gfnet.views import VIEWS
-from gfnet.views.decision import Decision
-from gfnet.views.fusion import Fusion
 
 
 class Answer(NamedTuple):

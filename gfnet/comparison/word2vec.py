@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import float32, ndarray
 
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import Label, count_classes, to_labels, to_targets
-from gfnet.corpus.tfidf import count_terms
-from gfnet.corpus.words import Vocabulary
-from gfnet.ragged import Ragged
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import Label, count_classes, to_labels, to_targets
+from gfnet.data.ragged import Ragged
+from gfnet.features.tfidf import count_terms
+from gfnet.features.words import Vocabulary
 from gfnet_kernels.compiling import compiled
 
 WIDTH, WINDOW, NEGATIVES, RATE = 100, 5, 5, 0.025

@@ -12,11 +12,11 @@ import numpy as np
 import xxhash
 
 from gfnet.caching import cache_folder, folder_of_this_machine
+from gfnet.data.ragged import Ragged
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.windows import Windows
 from gfnet.errors import GfnetError
 from gfnet.progress import log
-from gfnet.ragged import Ragged
 
 DEFAULT_GB = 10
 SUFFIX = ".2.sqlite"  # versions whose entries have another layout must not share a file

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gfnet.data.ragged import Ragged, offsets_of, owners
 from gfnet.encoders.windows import Windower, Windows
 from gfnet.hardware.arithmetic import AUTOCAST_DTYPES
-from gfnet.ragged import Ragged, offsets_of, owners
 
 # A CPU's core is fastest while a layer's activations stay in its cache; a GPU needs far more to be busy.
 TOKENS_PER_CALL = {"cpu": 1024, "cuda": 32768}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gfnet.ragged import Ragged, places
+from gfnet.data.ragged import Ragged, places
 from gfnet_kernels.transformer.attention import Sequences
 from gfnet_kernels.transformer.layer import FrozenLayer, fits
 

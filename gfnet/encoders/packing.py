@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from gfnet.data.ragged import Ragged, owners, places
 from gfnet.encoders.fused import AFTER_PADDING
 from gfnet.hardware.arithmetic import AMPERE
-from gfnet.ragged import Ragged, owners, places
 from gfnet_kernels.transformer import attention
 from gfnet_kernels.transformer.linear import Int16Linear
 

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
-from gfnet.corpus.sentences import sentence_starts
+from gfnet.data.ragged import Ragged, cut
 from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.stored import StoredEncoder, can_open
 from gfnet.encoders.windows import Windows
+from gfnet.features.sentences import sentence_starts
 from gfnet.hardware import arithmetic_on
 from gfnet.progress import progress
-from gfnet.ragged import Ragged, cut
 
 CALLS_PER_BLOCK = 32  # a block is cached as soon as it is done, so an interrupted pass resumes
 
@@ -69,6 +69,10 @@ class EncoderStack(nn.Module):
     def tokenize(self, texts: Sequence[str], sentences: bool = True) -> list[Windows]:
         starts = list(map(sentence_starts, texts)) if sentences and self.members else []
         return [encoder.windows(texts, starts) for encoder in self.members]
+
+    def collate(self, tokens: Sequence[Windows]) -> list[Windows]:
+        """The host's part of a tuning step. `forward` takes the result once `to_device` has moved it."""
+        return list(tokens)
 
     def forward(self, tokens: Sequence[Windows]) -> Tensor:
         """Vectors [documents, sum of widths], with gradient."""

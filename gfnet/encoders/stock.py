@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gfnet.data.ragged import Ragged
 from gfnet.encoders import packing
 from gfnet.encoders.encoder import Encoder, sum_runs
 from gfnet.encoders.fused import FusedBert, can_fuse
 from gfnet.encoders.pretrained import load_pretrained, save_pretrained
 from gfnet.encoders.windows import Windower, Windows
 from gfnet.hardware import arithmetic_on
-from gfnet.ragged import Ragged
 from gfnet_kernels.dropout import Dropout
 from gfnet_kernels.transformer.linear import Int16Linear
 

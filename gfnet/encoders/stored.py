@@ -9,11 +9,11 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from gfnet.data.ragged import Ragged
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.fused import FusedBert, can_fuse, first_position
 from gfnet.encoders.windows import Windower
 from gfnet.errors import GfnetError
-from gfnet.ragged import Ragged
 
 WEIGHTS = "model.safetensors"
 

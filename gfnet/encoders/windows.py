@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gfnet.data.ragged import Ragged, offsets_of, owners, places, runs_from
 from gfnet.errors import GfnetError
-from gfnet.ragged import Ragged, offsets_of, owners, places, runs_from
 
 TEXTS_PER_CALL = 2048
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.keywords import Keywords, choose_keywords
-from gfnet.corpus.tfidf import renumber
+from gfnet.data.ragged import offsets_of
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.keywords import Keywords, choose_keywords
+from gfnet.features.tfidf import renumber
 from gfnet.graphs.pmi import positive_pmi
-from gfnet.ragged import offsets_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class CorpusGraph:
     from_documents: list[csr_array]  # [keywords, documents] TF-IDF, for each of this rank's pages
 
 
-def _pages(keywords: Keywords, blocks: Blocks, pages: list[np.ndarray]) -> list[csr_array]:
+def _pages(keywords: Keywords, blocks: ChunkedCorpus, pages: list[np.ndarray]) -> list[csr_array]:
     matrices = (keywords.links(blocks.words.take(rows)).T.tocsr() for rows in pages)
     pieces = ((m.data, m.indices.astype(np.int32), m.indptr.astype(np.int32)[None]) for m in matrices)
     weights, documents, offsets = blocks.store.own(pieces)
@@ -37,7 +37,9 @@ def _pages(keywords: Keywords, blocks: Blocks, pages: list[np.ndarray]) -> list[
     return mapped
 
 
-def build_corpus_graph(blocks: Blocks, settings: GraphSettings, pages: list[np.ndarray] | None = None) -> CorpusGraph:
+def build_corpus_graph(
+    blocks: ChunkedCorpus, settings: GraphSettings, pages: list[np.ndarray] | None = None
+) -> CorpusGraph:
     """With PMI edges, which the corpus view may then replace. Without `pages` of rows, all rows are one."""
     keywords, is_content = choose_keywords(blocks, settings), blocks.vocabulary.is_content
     content = (renumber(block.where(is_content[block.values]), keywords.words) for block in blocks)

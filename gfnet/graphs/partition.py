@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy import ndarray
 
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.tfidf import most_frequent
-from gfnet.ranks import Ranks
+from gfnet.distributed import Ranks
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.tfidf import most_frequent
 from gfnet_kernels.compiling import compiled
 
 WORDS_TRACKED = 2**17
@@ -50,7 +50,7 @@ def _assign(documents: tuple, order: ndarray, strata: ndarray, table: tuple, par
     return part_of
 
 
-def partition(blocks: Blocks, strata: ndarray, parts: int, seed: int) -> ndarray:
+def partition(blocks: ChunkedCorpus, strata: ndarray, parts: int, seed: int) -> ndarray:
     """The part of each of the rows. Words are balanced first, then each stratum, and then rare words stay together.
 
     Parts that followed the topics alone would each hold a few classes, and a keyword would then give
@@ -69,7 +69,7 @@ def partition(blocks: Blocks, strata: ndarray, parts: int, seed: int) -> ndarray
         table = slots, (1 / frequency[tracked]).astype(np.float32)
         return _assign((blocks.words.values, starts, sizes), order, strata - strata.min(), table, parts)
 
-    return blocks.store.ranks.first(assign)
+    return blocks.store.ranks.on_main_rank(assign)
 
 
 def holders(part: int, parts: int, ranks: Ranks) -> range:
@@ -89,7 +89,7 @@ class Holding:
     owns: bool  # whether this rank speaks for its parts
 
     @classmethod
-    def of(cls, blocks: Blocks, assigned: ndarray, parts: int, page: int, seed: int) -> Self:
+    def of(cls, blocks: ChunkedCorpus, assigned: ndarray, parts: int, page: int, seed: int) -> Self:
         ranks, part_of, place = blocks.store.ranks, *np.full((2, len(blocks.words)), -1, np.int32)
         part_of[blocks.rows] = assigned
         chunks: list[ndarray] = []

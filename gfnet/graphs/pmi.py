@@ -13,8 +13,8 @@ import numpy as np
 from numpy import ndarray
 from scipy.sparse import csr_array, vstack
 
-from gfnet.ragged import Ragged, cut, offsets_of, runs_from
-from gfnet.store import Store
+from gfnet.data.ragged import Ragged, cut, offsets_of, runs_from
+from gfnet.data.store import Store
 from gfnet_kernels.compiling import compiled
 from gfnet_kernels.threads import run_rows
 
@@ -109,10 +109,10 @@ def positive_pmi(blocks: Iterable[Ragged], keywords: int, window: int, most: int
     ranks, totals = store.ranks, np.zeros((2, keywords + 1), np.int64)
     numbered = ((block.values.astype(np.int32), block.offsets) for block in blocks)
     marked = store.join((tokens, _own_windows(tokens, offsets, window, totals)) for tokens, offsets in numbered)
-    totals = ranks.total(totals)
+    totals = ranks.all_reduce_array(totals)
     if not keywords:
         return csr_array((0, 0), dtype=np.float32)
     groups = cut(np.arange(keywords), totals[1, :-1], min(OCCURRENCES_AT_ONCE, totals[1].sum() // ranks.size + 1))
     most = min(most or keywords, keywords)
-    rows = ranks.gather([_rows_of(own, marked, totals, window, most) for own in groups[ranks.rank :: ranks.size]])
+    rows = ranks.all_gather([_rows_of(own, marked, totals, window, most) for own in groups[ranks.rank :: ranks.size]])
     return vstack([rows[number % ranks.size][number // ranks.size] for number in range(len(groups))], "csr")

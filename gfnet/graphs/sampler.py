@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from gfnet.data.ragged import owners, places
 from gfnet.graphs.corpus import CorpusGraph
-from gfnet.ragged import owners, places
 
 
 class Edges(NamedTuple):

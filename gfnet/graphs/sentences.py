@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gfnet.ragged import offsets_of, owners, places
+from gfnet.data.ragged import offsets_of, owners, places
 
 
 def gated_position(place: np.ndarray) -> np.ndarray:

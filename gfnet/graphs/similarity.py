@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from gfnet.ragged import offsets_of
+from gfnet.data.ragged import offsets_of
 
 ROWS_AT_ONCE = 1024
 

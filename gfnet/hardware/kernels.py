@@ -13,10 +13,10 @@ import xxhash
 import gfnet_kernels
 from gfnet.caching import cache_folder
 from gfnet.config import Kernels
+from gfnet.distributed import Ranks
 from gfnet.errors import GfnetError, first_line
 from gfnet.hardware.memory import USE_THE_CPU, is_out_of_memory, memory_advice
 from gfnet.progress import log
-from gfnet.ranks import Ranks
 from gfnet_kernels import choose_implementation
 from gfnet_kernels.self_check import LAYERS, share_of_tolerance
 
@@ -33,7 +33,7 @@ def choose_kernels(asked: Kernels, ranks: Ranks) -> Kernels:
     if asked == "reference" or device.type != "cuda":
         return asked
     with memory_advice("checking the kernels", USE_THE_CPU):
-        faults = [fault for fault in ranks.gather(triton_fault(device)) if fault]
+        faults = [fault for fault in ranks.all_gather(triton_fault(device)) if fault]
     if not faults:
         return asked
     if asked == "triton":

@@ -19,17 +19,17 @@ from safetensors.torch import load_file, save_file
 
 import gfnet
 from gfnet.config import Config, Kernels, make_config
-from gfnet.corpus.duplicates import Seen
-from gfnet.corpus.words import Vocabulary
+from gfnet.data.duplicates import Seen
+from gfnet.distributed import Ranks
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
+from gfnet.features.words import Vocabulary
 from gfnet.hardware import choose_device
 from gfnet.hardware.kernels import choose_kernels
 from gfnet.hardware.memory import USE_THE_CPU, is_out_of_memory, memory_advice
 from gfnet.locks import folder_locked
 from gfnet.model.manifest import FORMAT_VERSION, HERE, MANIFEST, Manifest, checksum, portable_settings, read_manifest
 from gfnet.model.model import Model, Record
-from gfnet.ranks import Ranks
 from gfnet.views import VIEWS
 from gfnet.views.base import View
 

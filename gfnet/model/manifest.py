@@ -8,11 +8,11 @@ import xxhash
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from gfnet.config import Config
-from gfnet.corpus.arrays import LabelType
 from gfnet.errors import GfnetError
-from gfnet.views.decision import Decision
+from gfnet.io.arrays import LabelType
+from gfnet.solvers.decision import Decision
+from gfnet.solvers.fusion import Fusion
 from gfnet.views.documents import Shape
-from gfnet.views.fusion import Fusion
 
 FORMAT_VERSION = 2
 MANIFEST = "gfnet.json"

@@ -9,18 +9,18 @@ import torch
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.arrays import LabelType
-from gfnet.corpus.duplicates import Seen
-from gfnet.corpus.labels import Label, to_labels
-from gfnet.corpus.words import Vocabulary
+from gfnet.data.duplicates import Seen
+from gfnet.data.labels import Label, to_labels
+from gfnet.data.ragged import cut
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
+from gfnet.features.words import Vocabulary
 from gfnet.hardware.memory import USE_THE_CPU, memory_advice
-from gfnet.ragged import cut
+from gfnet.io.arrays import LabelType
+from gfnet.solvers.decision import Decision
+from gfnet.solvers.fusion import Fusion
 from gfnet.views.base import Output, View
-from gfnet.views.decision import Decision
 from gfnet.views.documents import Documents
-from gfnet.views.fusion import Fusion
 
 TEXTS_PER_BLOCK = 4096  # encoded together, which bounds memory and lets equal lengths share a call
 CHARACTERS_PER_BLOCK = 2**20

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from gfnet.config import Schedule, TuningSchedule
+from gfnet.data.ragged import places
+from gfnet.distributed import Ranks
 from gfnet.encoders.windows import Windows
 from gfnet.graphs.partition import holders
-from gfnet.ragged import places
-from gfnet.ranks import Ranks
 from gfnet.training.learner import Batch
 from gfnet.views.base import Draw
 from gfnet.views.training_set import TrainingSet
@@ -28,7 +28,7 @@ GPU_BYTES_PER_TOKEN = 2**22  # a few times what two base-size encoders keep for 
 def _usual_batch_tokens(ranks: Ranks) -> int:
     """Ranks on unlike cards must still plan alike."""
     memory = torch.cuda.get_device_properties(ranks.device).total_memory if ranks.device.type == "cuda" else 0
-    return min(ranks.gather(memory // GPU_BYTES_PER_TOKEN or CPU_BATCH_TOKENS))
+    return min(ranks.all_gather(memory // GPU_BYTES_PER_TOKEN or CPU_BATCH_TOKENS))
 
 
 def deal(costs: np.ndarray, hands: int) -> list[np.ndarray]:

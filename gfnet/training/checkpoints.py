@@ -24,11 +24,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from gfnet.config import Config, flatten
+from gfnet.distributed import Ranks
 from gfnet.encoders.cache import fingerprint, hash_weights
 from gfnet.encoders.encoder import Encoder
 from gfnet.errors import GfnetError
 from gfnet.progress import log
-from gfnet.ranks import Ranks
 
 FORMAT_VERSION = 2
 FOLDER, LATEST = "checkpoints", "latest"
@@ -122,12 +122,12 @@ class Checkpoints:
             return
         self._run["identity"] = {**facts, ENCODERS: _hashes(encoders)}
         if not resume:
-            ranks.first(lambda: remove_checkpoints(out))
+            ranks.on_main_rank(lambda: remove_checkpoints(out))
         elif has_checkpoint(out):
             self._adopt(out / FOLDER, encoders)
         else:
             log.info("%s holds no checkpoint, so the run starts from the beginning", out)
-        if len(set(ranks.gather(self._number))) > 1:
+        if len(set(ranks.all_gather(self._number))) > 1:
             raise GfnetError(f"the ranks see different checkpoints; {out} must be on a file system that they share")
 
     def finished(self, job: str) -> tuple[int, Tensors] | None:
@@ -201,9 +201,9 @@ class Checkpoints:
             _prune(folder, own.name)
 
         try:
-            self.ranks.together(write)
+            self.ranks.on_all_ranks(write)
         except GfnetError:
             shutil.rmtree(own, ignore_errors=True)
             raise
-        self.ranks.first(publish)
+        self.ranks.on_main_rank(publish)
         self._run, self._number = run, self._number + 1

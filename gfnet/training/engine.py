@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from gfnet.config import Config, Schedule
+from gfnet.distributed import Ranks
 from gfnet.errors import GfnetError, first_line
-from gfnet.ranks import Ranks
 from gfnet.training.learner import Learner
 from gfnet.training.zero import deepspeed_json
 
@@ -163,7 +163,7 @@ class DeepSpeedEngine(Engine):
 
 def make_engine(learner: Learner, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
     if ranks.distributed:
-        ranks.wait()
+        ranks.barrier()
         return DeepSpeedEngine(learner, schedule, deepspeed_json(config, schedule))
     return Engine(learner, schedule)
 

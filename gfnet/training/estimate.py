@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from gfnet.config import Config
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.labels import count_classes, to_targets
-from gfnet.corpus.sentences import sentence_starts
-from gfnet.corpus.split import are_enough, usual_folds
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import count_classes, to_targets
+from gfnet.data.split import are_enough, usual_folds
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.sentences import sentence_starts
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.hardware import arithmetic_on, choose_device
-from gfnet.views.decision import needs_rare_classes, objective_of
+from gfnet.solvers.decision import needs_rare_classes, objective_of
 
 CHARACTERS_SAMPLED = 2 * 10**7
 TOKENS_PER_WORD = 1.4
@@ -64,7 +64,7 @@ def _folds(corpus: Corpus, config: Config) -> int:
 def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     """The graph is built on a sample, so for a large corpus the keywords are a lower bound."""
     sample = corpus.texts[:: 1 + sum(map(len, corpus.texts)) // CHARACTERS_SAMPLED]
-    blocks, rows, scale = Blocks.of(sample), len(corpus), len(corpus) / len(sample)
+    blocks, rows, scale = ChunkedCorpus.of(sample), len(corpus), len(corpus) / len(sample)
     graph, words = build_corpus_graph(blocks, config.graph), scale * len(blocks.words.values)
     sentences = rows * np.mean([len(sentence_starts(text)) for text in sample[:: 1 + len(sample) // 500]])
     sizes = [_size(name) for name in config.encoders if config.views != ("lexical",)]

@@ -1,6 +1,5 @@
 """The one module that an engine trains: some views, and the encoders if they are tuned."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -11,8 +10,9 @@ from torch import Tensor, nn
 
 from gfnet.config import Schedule, TuningSchedule
 from gfnet.encoders.stack import EncoderStack
+from gfnet.encoders.tuning import layer_depths
 from gfnet.encoders.windows import Windows
-from gfnet.errors import GfnetError
+from gfnet.hardware.transfer import to_device
 from gfnet.views.base import Draw, View, summed_loss
 from gfnet.views.documents import Documents
 
@@ -54,7 +54,8 @@ class Learner(nn.Module):
         """The loss, summed over the documents and averaged over the heads, and the vectors."""
         documents = batch.documents
         if self.encoders is not None:
-            documents = replace(documents, vectors=self.encoders(batch.tokens))
+            tokens = to_device(self.encoders.collate(batch.tokens), batch.labels.device)
+            documents = replace(documents, vectors=self.encoders(tokens))
         logits = torch.cat([view(documents, batch.draw).logits for view in self.views.values()], dim=1)
         losses = [summed_loss(head, batch.labels) for head in logits.unbind(1)]
         return torch.stack(losses).mean(), documents.vectors.detach()
@@ -64,7 +65,7 @@ class Learner(nn.Module):
         rates = dict.fromkeys(self.parameters(), schedule.learning_rate)
         if self.encoders is not None and isinstance(schedule, TuningSchedule):
             for encoder in self.encoders.members:
-                for parameter, depth in _depths(encoder.model).items():
+                for parameter, depth in layer_depths(encoder.model).items():
                     rates[parameter] = schedule.encoder_learning_rate * schedule.layer_decay**depth
         groups = defaultdict(list)
         for parameter, rate in rates.items():
@@ -95,33 +96,3 @@ class FusionLearner(Learner):
         ]
         fused = (self.alphas[:, None, None] * torch.stack([output.logits.mean(1) for output in outputs])).mean(0)
         return summed_loss(fused, batch.labels), batch.documents.vectors
-
-
-def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:
-    """Fixes the embeddings and the lowest layers, which then need no backward pass and no traffic."""
-    for encoder in encoders.members:
-        depths = _depths(encoder.model)
-        layers = max(1, *depths.values())
-        for parameter, depth in depths.items():
-            parameter.requires_grad_(depth < layers - int(share * layers))
-
-
-def recompute_activations(encoders: EncoderStack) -> None:
-    for encoder in encoders.members:
-        if not encoder.model.supports_gradient_checkpointing:
-            raise GfnetError(f"tuning.recompute does not work with a {encoder.model.config.model_type} encoder")
-        # The second name is that of transformers 5.17.
-        enable = getattr(encoder.model, "activation_checkpointing_enable", encoder.model.gradient_checkpointing_enable)
-        enable({"use_reentrant": False})
-        encoder.model.disable_input_require_grads()  # or the backward pass would run through the frozen layers
-
-
-def _depths(model: nn.Module) -> dict[nn.Parameter, int]:
-    """How many layers lie above each parameter. One outside the layers goes by those listed before it."""
-    layer, layers = -1, {}
-    for name, parameter in model.named_parameters():
-        if number := re.search(r"\.(\d+)\.", name):
-            layer = int(number[1])
-        layers[parameter] = layer
-    top = max(layers.values())
-    return {parameter: top - layer for parameter, layer in layers.items()}

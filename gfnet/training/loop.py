@@ -85,7 +85,7 @@ class _Loop:
         self.ranks, self.bank, self.holding = data.ranks, data.bank, data.holding
         self.interval, self.saved_at = 60 * config.checkpoint_minutes, time.monotonic()
         self.position, self.best_weights = Position(), Tensors()  # only the first rank keeps the best weights
-        self.scales_loss = any(self.ranks.gather(job.learner.tunes_in_fp16))  # their cards may differ
+        self.scales_loss = any(self.ranks.all_gather(job.learner.tunes_in_fp16))  # their cards may differ
         if saved := checkpoints.under_way(job.name):
             job.learner.set_weights(_under("weights", saved[1]))
         self.engine = make_engine(job.learner, self.schedule, self.ranks, config)
@@ -114,7 +114,7 @@ class _Loop:
             log.info("keeping epoch %d", position.best_epoch)
             self.job.learner.set_weights(self.best_weights)
             for parameter in self.job.learner.trained.values():
-                self.ranks.share_first(parameter.detach())
+                self.ranks.broadcast(parameter.detach())
         return position.best_epoch
 
     def _accumulate(self, step: Step) -> Tensor:
@@ -128,7 +128,7 @@ class _Loop:
             fresh[places] = vectors[: len(places)]
         if self.planner.tokens:
             own = self.holding.place[step.rows]  # another rank may have had this one's part
-            self.planner.data.deposit(own[own >= 0], self.ranks.sum(fresh)[own >= 0])
+            self.planner.data.deposit(own[own >= 0], self.ranks.all_reduce(fresh)[own >= 0])
         return total
 
     def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:
@@ -158,7 +158,7 @@ class _Loop:
             self.engine.scale_loss(self.position.loss_scale)
         own_loss = self._accumulate(step)
         flags = own_loss.new_tensor([signalled.is_set(), time.monotonic() - self.saved_at > self.interval])
-        loss, stop, due = self.ranks.sum(torch.cat([own_loss[None], flags])).tolist()
+        loss, stop, due = self.ranks.all_reduce(torch.cat([own_loss[None], flags])).tolist()
         if not math.isfinite(loss):
             raise self._diverged(f"the loss became {loss}")
         steps = self.schedule.epochs * self.planner.steps_per_epoch
@@ -209,7 +209,7 @@ class _Loop:
     def _save(self, stop: bool) -> None:
         if self.checkpoints.folder is not None:
             state = self.engine.state() | _prefixed("best", self.best_weights)
-            for rank, generators in enumerate(self.ranks.gather(self.ranks.random_state())):
+            for rank, generators in enumerate(self.ranks.all_gather(self.ranks.random_state())):
                 state |= _prefixed(f"random/{self.ranks.size}/{rank}", generators)
             banks = {part: bank.cpu() for part, bank in self._banks().items() if self.holding.owns}
             self.checkpoints.save(self.job.name, asdict(self.position), state, banks)
@@ -242,6 +242,6 @@ def train(job: Job, config: Config, checkpoints: Checkpoints, journal: Journal) 
         epoch = _Loop(job, config, checkpoints, journal).run(signalled)
         if checkpoints.folder is not None:
             checkpoints.finish(job.name, epoch, job.learner.weights() if job.planner.data.ranks.rank == 0 else {})
-        if any(job.planner.data.ranks.gather(signalled.is_set())):
+        if any(job.planner.data.ranks.all_gather(signalled.is_set())):
             raise Stopped(checkpoints.folder)
     return epoch

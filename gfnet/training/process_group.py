@@ -17,10 +17,10 @@ import torch
 from torch import distributed
 
 from gfnet.config import Config
+from gfnet.distributed import Ranks
 from gfnet.errors import GfnetError, LostRank, first_line
 from gfnet.hardware import choose_device
 from gfnet.launch import launched, ranks_on_this_machine
-from gfnet.ranks import Ranks
 from gfnet.roll_call import RollCall
 
 # CPU ranks wait inside Gloo while the first reads the corpus. Gloo sees at once that a peer's process has ended.
@@ -82,7 +82,7 @@ def _join(device: torch.device, timeout: timedelta) -> Ranks:
     if device.type == "cpu" or ranks.size == 1:
         return ranks
 
-    prefix = ranks.first(lambda: f"gfnet/{uuid.uuid4()}")  # torchrun keeps its store when it restarts the ranks
+    prefix = ranks.on_main_rank(lambda: f"gfnet/{uuid.uuid4()}")  # torchrun keeps its store when it restarts the ranks
     store = distributed.PrefixStore(prefix, distributed.distributed_c10d._get_default_store())
     roll_call = RollCall(store, ranks.rank, ranks.size, timeout.total_seconds())
     atexit.register(roll_call.close)

@@ -12,19 +12,19 @@ import torch
 import xxhash
 
 from gfnet.config import PASS_OVER_BATCH_TOKENS, Config
-from gfnet.corpus.corpus import Corpus
-from gfnet.corpus.duplicates import Seen, repeats_among
-from gfnet.corpus.labels import log_weights, to_targets
-from gfnet.corpus.language import localise
-from gfnet.corpus.split import Split
-from gfnet.corpus.words import Vocabulary, first_words
+from gfnet.data.corpus import Corpus
+from gfnet.data.duplicates import Seen, repeats_among
+from gfnet.data.labels import log_weights, to_targets
+from gfnet.data.language import localise
+from gfnet.data.ragged import Ragged, cut, offsets_of
+from gfnet.data.split import Split
+from gfnet.data.store import Store
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
+from gfnet.features.words import Vocabulary, first_words
 from gfnet.hardware.memory import memory_advice
 from gfnet.progress import log
-from gfnet.ragged import Ragged, cut, offsets_of
-from gfnet.store import Store
-from gfnet.views.decision import needs_rare_classes, objective_of
+from gfnet.solvers.decision import needs_rare_classes, objective_of
 
 BLOCK_BYTES = 2**23  # of the texts that a rank works on at once, with each counted as longer by this:
 TEXT_BYTES = 256
@@ -84,7 +84,7 @@ class Texts:
                 yield values, own.lengths
 
         values, lengths = store.own(pieces())
-        vocabulary = Vocabulary.spelt(chain(*store.ranks.gather(list(numbers)[:known])))
+        vocabulary = Vocabulary.spelt(chain(*store.ranks.all_gather(list(numbers)[:known])))
         table, offsets = vocabulary.translate(list(numbers)), offsets_of(lengths)
         runs = cut(np.arange(len(lengths)), lengths, BLOCK_BYTES)
         words = store.join_rows(
@@ -174,6 +174,6 @@ def share_out(config: Config, source: Source, store: Store) -> tuple[Plan, Texts
         splits.append(source() if callable(source) else source)
         return _plan(config, splits[0])
 
-    plan = ranks.first(read)
+    plan = ranks.on_main_rank(read)
     rows = splits[0].rows if splits else Corpus([], [])
     return plan, Texts.of_first(rows.texts, store, 0 if plan.refits else len(plan.folds[0])), Seen.of(rows)

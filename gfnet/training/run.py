@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.labels import is_labelled
-from gfnet.corpus.words import SHARED
+from gfnet.data.labels import is_labelled
 from gfnet.encoders.stack import Encoded, EncoderStack
+from gfnet.encoders.tuning import freeze_lower_layers, recompute_activations
 from gfnet.encoders.windows import Windows
+from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.words import SHARED
 from gfnet.hardware.memory import memory_advice
 from gfnet.model.model import gather_logits, run_views
 from gfnet.progress import log
+from gfnet.solvers.fusion import Fusion, accuracy_and_loss
 from gfnet.training import loop
 from gfnet.training.batches import Planner
 from gfnet.training.checkpoints import Checkpoints, identity
 from gfnet.training.journal import Journal
-from gfnet.training.learner import Learner, freeze_lower_layers, recompute_activations
+from gfnet.training.learner import Learner
 from gfnet.training.rows import Plan, Texts
 from gfnet.views.base import View
 from gfnet.views.documents import Documents, Shape
-from gfnet.views.fusion import Fusion, accuracy_and_loss
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import choose_implementation
 
@@ -57,7 +58,7 @@ class Run:
 
     def fold(self, name: str, held: np.ndarray) -> Fold:
         labels, rows = self.plan.labels, np.delete(np.arange(len(self.texts)), held)
-        blocks = Blocks(self.vocabulary, self.documents.words, rows, self.texts.store, self.plan.repeats)
+        blocks = ChunkedCorpus(self.vocabulary, self.documents.words, rows, self.texts.store, self.plan.repeats)
         shape = Shape(self.encoders.widths, len(self.plan.classes), multilabel=labels.ndim > 1)
         return Fold(name, TrainingSet.of(self.config, self.documents, labels, blocks, shape, self._encode_words), held)
 
@@ -77,7 +78,7 @@ class Run:
             if afresh:
                 documents = replace(documents, vectors=self._vectors_now(rows, "held-out documents"))
             own.append(gather_logits(run_views(views, documents.to(self.ranks.device), self.config)))
-        blocks = [block for blocks in self.ranks.gather(own) for block in blocks]
+        blocks = [block for blocks in self.ranks.all_gather(own) for block in blocks]
         return {name: np.concatenate([block[name] for block in blocks]) for name in views}
 
     def train(
@@ -165,4 +166,6 @@ class Run:
                 fused = Fusion.fit(logits, labels).scores(logits)
             return accuracy_and_loss(fused, labels)
 
-        return self.ranks.first(score)  # ranks on unlike hardware may round differently, and must still stop together
+        return self.ranks.on_main_rank(
+            score
+        )  # ranks on unlike hardware may round differently, and must still stop together

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gfnet.config import Config
-from gfnet.corpus.duplicates import Seen
+from gfnet.data.duplicates import Seen
+from gfnet.data.store import Store, open_store
+from gfnet.distributed import Ranks
 from gfnet.hardware.kernels import choose_kernels
 from gfnet.hardware.memory import memory_advice
 from gfnet.model.model import Model, Record
 from gfnet.progress import log
-from gfnet.ranks import Ranks
-from gfnet.store import Store, open_store
+from gfnet.solvers.decision import Decision
+from gfnet.solvers.fusion import Fusion
 from gfnet.training.checkpoints import saved_parts
 from gfnet.training.engine import try_users_json
 from gfnet.training.journal import open_journal
@@ -26,8 +28,6 @@ from gfnet.training.run import Fold, Run
 from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
 from gfnet.views.base import ConvexView, View
-from gfnet.views.decision import Decision
-from gfnet.views.fusion import Fusion
 
 ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
 LESS_MEMORY = "lower training.batch_size, corpus.page or corpus.voters, or spread the corpus over more ranks"
@@ -110,7 +110,7 @@ def fit(config: Config, source: Source, ranks: Ranks, out: Path | None = None, r
         if ranks.distributed and config.deepspeed is not None:
             config = adopt_users_json(config)
             try_users_json(config, ranks)
-        parts = config.parts or ranks.first(lambda: saved_parts(out) if out and resume else None) or ranks.size
+        parts = config.parts or ranks.on_main_rank(lambda: saved_parts(out) if out and resume else None) or ranks.size
         config = config.model_copy(update={"parts": parts, "kernels": choose_kernels(config.kernels, ranks)})
         with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
             return _fit_in(store, config, source, out, resume)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.words import UNKNOWN
+from gfnet.features.words import UNKNOWN
 from gfnet.views.documents import Documents, Shape
 from gfnet.views.training_set import TrainingSet
 

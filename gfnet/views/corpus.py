@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.keywords import Keywords
-from gfnet.corpus.labels import strata_of
+from gfnet.data.labels import strata_of
 from gfnet.encoders.fused import NARROWEST
+from gfnet.features.keywords import Keywords
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.sampler import Block, document_block, keyword_block
 from gfnet.graphs.similarity import nearest_keywords

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gfnet.corpus.words import Vocabulary
+from gfnet.data.ragged import Ragged
 from gfnet.encoders.stack import Encoded
-from gfnet.ragged import Ragged
+from gfnet.features.words import Vocabulary
 
 PLACE_BANDS = 16
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.ranks import Ranks
+from gfnet.distributed import Ranks
 from gfnet.views.base import ConvexView, Draw, Output, summed_loss
 from gfnet.views.documents import Documents, Shape
 from gfnet.views.normalise import Normalise
@@ -25,16 +25,16 @@ def _fit_logistic(head: Any, blocks: Sequence[tuple[Tensor, Tensor]], rows: int,
     stop, weight, bias = point.split([1, head.weight.numel(), head.out_features])
     weight = weight.view_as(head.weight)
     exact = torch.float64 if ranks.device.type in ("cpu", "cuda") else torch.float32  # Apple's GPUs have no fp64
-    ranks.wait()
+    ranks.barrier()
 
     def loss() -> Tensor:
-        ranks.share_first(point)
+        ranks.broadcast(point)
         sums = torch.zeros_like(point, dtype=exact)
         for inputs, targets in () if stop else blocks:
             logits = functional.linear(inputs, weight, bias).requires_grad_()
             [slopes] = torch.autograd.grad(value := summed_loss(logits, targets), logits)
             sums += torch.cat([value.detach()[None], (slopes.T @ inputs).flatten(), slopes.sum(0)])
-        value, *gradient = (ranks.sum(sums) / rows).float().split([1, weight.numel(), len(bias)])
+        value, *gradient = (ranks.all_reduce(sums) / rows).float().split([1, weight.numel(), len(bias)])
         weight.grad, bias.grad = gradient[0].view_as(weight) + weight / (c * rows), gradient[1]
         return value[0] + weight.square().sum() / (2 * c * rows)
 

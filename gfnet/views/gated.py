@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gfnet.ragged import owners
+from gfnet.data.ragged import owners
 from gfnet_kernels import Graph, graph_attention
 from gfnet_kernels.dispatch import Implementation
 

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.corpus.labels import class_sizes
-from gfnet.corpus.ngrams import frequent_ngrams, made_of, ngram_keys, renumber_ngrams
-from gfnet.corpus.tfidf import count_terms, renumber, tfidf
-from gfnet.ragged import Ragged, offsets_of
+from gfnet.data.labels import class_sizes
+from gfnet.data.ragged import Ragged, offsets_of
+from gfnet.features.ngrams import frequent_ngrams, made_of, ngram_keys, renumber_ngrams
+from gfnet.features.tfidf import count_terms, renumber, tfidf
+from gfnet.solvers.svm import solve_svms
 from gfnet.views.base import ConvexView, Draw, Output
 from gfnet.views.documents import Documents, Shape
-from gfnet.views.svm import solve_svms
 from gfnet.views.training_set import TrainingSet
 
 
@@ -71,7 +71,7 @@ class LexicalView(ConvexView):
         members = Ragged.of([np.flatnonzero(labels == k if labels.ndim == 1 else labels[:, k]).tolist() for k in own])
         solved = np.zeros((classes, self.shape.terms + 1), np.float32)
         solved[own] = solve_svms(values, Ragged(terms, offsets_of(lengths)), self.shape.terms, members, costs[own])
-        solved = ranks.total(solved)
+        solved = ranks.all_reduce_array(solved)
         if paired:
             solved = np.outer([-0.5, 0.5], solved[1])
         self.weight.copy_(torch.from_numpy(solved[:, :-1].T))

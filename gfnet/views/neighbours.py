@@ -10,10 +10,10 @@ import torch
 from scipy.sparse import csr_array, eye_array
 from torch import Tensor
 
+from gfnet.data.ragged import owners
+from gfnet.distributed import Ranks
 from gfnet.graphs.corpus import CorpusGraph
 from gfnet.graphs.partition import Holding
-from gfnet.ragged import owners
-from gfnet.ranks import Ranks
 from gfnet.views.layers import Layer
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import Graph
@@ -55,9 +55,9 @@ class _Softmax:
         self.sums.index_add_(0, targets, torch.cat([means * weights, weights], dim=2))
 
     def finish(self, ranks: Ranks) -> Tensor:
-        ranks.wait()
-        self._raise_peaks(ranks.maximum(self.peaks.clone()))
-        ranks.sum(self.sums)
+        ranks.barrier()
+        self._raise_peaks(ranks.all_reduce_max(self.peaks.clone()))
+        ranks.all_reduce(self.sums)
         return self.sums[..., :-1] / self.sums[..., -1:]
 
     def _raise_peaks(self, peaks: Tensor) -> None:
@@ -95,7 +95,7 @@ class Neighbours:
 
     def keyword_degrees(self) -> np.ndarray:
         heard = sum((weight_sums(page.edges, self.weighted) for page in self.owned), np.zeros(len(self.graph.keywords)))
-        return 1 + weight_sums(self.graph.from_keywords, self.weighted) + self.ranks.total(heard)
+        return 1 + weight_sums(self.graph.from_keywords, self.weighted) + self.ranks.all_reduce_array(heard)
 
     def exact_pass(
         self, layer: Layer, keywords: Tensor, degrees: Tensor, project: Callable[[Tensor], Tensor]

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gfnet.config import Config
+from gfnet.data.ragged import places
 from gfnet.graphs.sentences import sentence_graphs
-from gfnet.ragged import places
 from gfnet.views.base import Draw, Output, View
 from gfnet.views.documents import Documents, Shape
 from gfnet.views.gated import Readout, aggregator

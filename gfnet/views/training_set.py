@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from gfnet.config import Config
-from gfnet.corpus.blocks import Blocks
-from gfnet.corpus.labels import is_labelled, strata_of
+from gfnet.data.labels import is_labelled, strata_of
+from gfnet.distributed import Ranks
+from gfnet.features.chunks import ChunkedCorpus
 from gfnet.graphs.partition import Holding, partition
-from gfnet.ranks import Ranks
 from gfnet.views.documents import Documents, Shape
 from gfnet.views.normalise import Normalise
 
 WordEncoder = Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # gives vectors and the encoders' widths
 
 
-def _mean(vectors: Tensor, blocks: Blocks) -> Tensor:
+def _mean(vectors: Tensor, blocks: ChunkedCorpus) -> Tensor:
     sums = sum(vectors[rows].sum(0, dtype=torch.float64).numpy() for rows in blocks.own_rows)
-    return torch.from_numpy(blocks.store.ranks.total(np.asarray(sums)) / len(blocks.rows)).float()
+    return torch.from_numpy(blocks.store.ranks.all_reduce_array(np.asarray(sums)) / len(blocks.rows)).float()
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class TrainingSet:
 
     documents: Documents  # the whole corpus, on the CPU
     labels: np.ndarray  # its targets
-    blocks: Blocks  # the rows that train
+    blocks: ChunkedCorpus  # the rows that train
     holding: Holding
     bank: Tensor  # the vectors of `holding.rows`, which tuning updates
     normalise: Normalise  # has been applied to the bank, since a step reads far more rows than it writes
@@ -40,7 +40,13 @@ class TrainingSet:
 
     @classmethod
     def of(
-        cls, config: Config, documents: Documents, labels: np.ndarray, blocks: Blocks, shape: Shape, encode: WordEncoder
+        cls,
+        config: Config,
+        documents: Documents,
+        labels: np.ndarray,
+        blocks: ChunkedCorpus,
+        shape: Shape,
+        encode: WordEncoder,
     ) -> Self:
         store, parts = blocks.store, config.parts or 1
         assigned = partition(blocks, strata_of(labels[blocks.rows]), parts, config.seed)

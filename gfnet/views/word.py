@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
-from gfnet.corpus.tfidf import most_frequent, renumber
-from gfnet.corpus.word_vectors import read_word_vectors
-from gfnet.graphs.words import word_graphs
-from gfnet.ragged import Ragged
+from gfnet.data.ragged import Ragged
+from gfnet.features.tfidf import most_frequent, renumber
+from gfnet.features.word_graphs import word_graphs
+from gfnet.features.word_vectors import read_word_vectors
 from gfnet.views.base import Draw, Output, View
 from gfnet.views.documents import PLACE_BANDS, Documents, Shape, place_bands
 from gfnet.views.gated import Readout, aggregator

@@ -1,11 +1,15 @@
 """Fused graph attention and SwiGLU-GRU for PyTorch: Triton on CUDA, Numba on CPUs."""
 
-from gfnet_kernels.dispatch import choose_implementation
-from gfnet_kernels.gat.layer import GATConv
-from gfnet_kernels.gat.op import graph_attention
-from gfnet_kernels.graph import Graph
-from gfnet_kernels.swiglu_gru.layers import SwiGLUGRU, SwiGLUGRUCell
-from gfnet_kernels.swiglu_gru.op import Weights, swiglu_gru_cell, swiglu_gru_scan
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gfnet_kernels.dispatch import choose_implementation
+    from gfnet_kernels.gat.layer import GATConv
+    from gfnet_kernels.gat.op import graph_attention
+    from gfnet_kernels.graph import Graph
+    from gfnet_kernels.swiglu_gru.layers import SwiGLUGRU, SwiGLUGRUCell
+    from gfnet_kernels.swiglu_gru.op import Weights, swiglu_gru_cell, swiglu_gru_scan
 
 __all__ = [
     "GATConv",
@@ -18,3 +22,28 @@ __all__ = [
     "swiglu_gru_cell",
     "swiglu_gru_scan",
 ]
+
+_MODULES = {
+    "GATConv": "gat.layer",
+    "Graph": "graph",
+    "SwiGLUGRU": "swiglu_gru.layers",
+    "SwiGLUGRUCell": "swiglu_gru.layers",
+    "Weights": "swiglu_gru.op",
+    "choose_implementation": "dispatch",
+    "graph_attention": "gat.op",
+    "swiglu_gru_cell": "swiglu_gru.op",
+    "swiglu_gru_scan": "swiglu_gru.op",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a public name on first use, so that `planning` and `compiling` can be imported without torch."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gfnet_kernels' has no attribute {name!r}")
+    value = getattr(import_module(f"gfnet_kernels.{_MODULES[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

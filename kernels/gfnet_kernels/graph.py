@@ -5,7 +5,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from gfnet_kernels.plan import Rows, plan_rows
+from gfnet_kernels.plan import plan_rows
+from gfnet_kernels.planning import GraphPlan, Rows
 from gfnet_kernels.tracing import opaque, unknown_size
 
 INDEX_LIMIT = 2**31 - 2**16  # int32, with room for a block to run past the last edge
@@ -66,6 +67,16 @@ class Graph:
         Every stored entry is an edge, whatever its value.
         """
         return cls.from_edge_index(*adjacency_edges(adjacency))
+
+    @classmethod
+    def from_plan(cls, plan: GraphPlan) -> Self:
+        """A graph that `plan_graph` checked and sorted on the host, with its arrays now tensors on a device."""
+        graph = cls(plan.sources, plan.targets, plan.num_sources, plan.num_targets)
+        for end, rows in (("target", plan.by_target), ("source", plan.by_source)):
+            if rows is not None:
+                graph._plans[f"{end} {plan.chunked}"] = rows
+                graph._plans[f"{end} False"] = rows  # chunks do not get in the way
+        return graph
 
     @property
     def num_edges(self) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from gfnet_kernels.gat.layer import GATConv
-from gfnet_kernels.plan import CHUNK_EDGES
+from gfnet_kernels.planning import CHUNK_EDGES
 from gfnet_kernels.swiglu_gru.layers import SwiGLUGRU, SwiGLUGRUCell
 
 

@@ -16,12 +16,12 @@ import torch
 from safetensors.torch import load_file
 
 from gfnet.config import make_config
-from gfnet.corpus.read import read_corpus
-from gfnet.corpus.split import make_split
+from gfnet.data.split import make_split
+from gfnet.distributed import ALONE
 from gfnet.errors import Stopped
 from gfnet.graphs.partition import partition
+from gfnet.io.read import read_corpus
 from gfnet.model.folder import save_model
-from gfnet.ranks import ALONE
 from gfnet.training.engine import DeepSpeedEngine
 from gfnet.training.process_group import join_ranks
 from gfnet.training.stages import fit
@@ -94,7 +94,7 @@ def train(folder, name, ranks, *layers):
         return make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0)
 
     with (
-        mock.patch("gfnet.store.BLOCK_WORDS", (1500, 1500)),
+        mock.patch("gfnet.data.store.BLOCK_WORDS", (1500, 1500)),
         mock.patch("gfnet.training.rows.BLOCK_BYTES", 4000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):

@@ -10,11 +10,11 @@ from sklearn.base import clone
 
 from gfnet import TextClassifier
 from gfnet.cli.main import main
+from gfnet.distributed import Ranks
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.hardware import choose_device, kernels
 from gfnet.hardware.kernels import choose_kernels
-from gfnet.ranks import Ranks
 from gfnet_kernels import launching
 from gfnet_kernels.gat import op
 from gfnet_kernels.swiglu_gru import wiring

@@ -10,7 +10,7 @@ from gfnet_kernels.dispatch import HAS_TRITON
 from gfnet_kernels.gat.op import attention_parts
 from gfnet_kernels.gat.problem import DRAW_BITS, draw
 from gfnet_kernels.parity import TOLERANCE, error
-from gfnet_kernels.plan import CHUNK_EDGES, WHOLE
+from gfnet_kernels.planning import CHUNK_EDGES, WHOLE
 
 NAMES = ("output", "values", "source_scores", "target_scores", "bias")
 NUMBA = ("numba", "cpu")

@@ -14,7 +14,7 @@ from torch import Tensor
 from gfnet_kernels import simd
 from gfnet_kernels.gat.problem import RECORD, Gradients, Problem, Softmax, draw
 from gfnet_kernels.memory import addresses_of, empty
-from gfnet_kernels.plan import Rows
+from gfnet_kernels.planning import Rows
 from gfnet_kernels.simd import add_scaled, clear, full, load, prefetch, row_dots, store
 from gfnet_kernels.threads import run_rows
 

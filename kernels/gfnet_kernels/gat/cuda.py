@@ -10,7 +10,7 @@ from triton import cdiv, next_power_of_2
 from gfnet_kernels import launching
 from gfnet_kernels.gat import triton_kernels as kernels
 from gfnet_kernels.gat.problem import RECORD, Gradients, Problem, Softmax
-from gfnet_kernels.plan import Rows
+from gfnet_kernels.planning import Rows
 
 PROGRAM_WIDTH = 256  # a program takes as many heads as fit in this many features
 PROGRAM_HEADS = 16

@@ -11,7 +11,7 @@ from gfnet_kernels.dispatch import TUNED, Implementation, check_tensor, resolve
 from gfnet_kernels.gat import reference
 from gfnet_kernels.gat.problem import Problem, Softmax
 from gfnet_kernels.graph import Graph
-from gfnet_kernels.plan import Rows
+from gfnet_kernels.planning import Rows
 from gfnet_kernels.tracing import opaque
 
 SLOPE = 0.2

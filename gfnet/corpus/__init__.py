@@ -1,1 +1,0 @@
-"""Reading, splitting and segmenting a corpus, and choosing its keywords."""

@@ -1,0 +1,1 @@
+"""A corpus in memory: texts, labels, the task, the split, and the arrays that hold them."""

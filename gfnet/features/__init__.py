@@ -1,0 +1,1 @@
+"""What is counted and built from texts before any network runs. Nothing here imports torch."""

@@ -1,0 +1,59 @@
+"""The words of the training documents, which the ranks count a block at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gfnet.data.ragged import Ragged
+from gfnet.data.store import Store
+from gfnet.features.words import UNKNOWN, Vocabulary
+from gfnet_kernels.compiling import compiled
+
+
+@compiled()
+def _count_documents(words: np.ndarray, offsets: np.ndarray, frequency: np.ndarray) -> None:
+    latest = np.full(len(frequency), -1, np.int32)
+    for document in range(len(offsets) - 1):
+        for word in words[offsets[document] : offsets[document + 1]]:
+            if word != UNKNOWN:
+                frequency[word] += latest[word] != document
+                latest[word] = document
+
+
+@dataclass(frozen=True)
+class ChunkedCorpus:
+    """Iterating gives this rank's blocks."""
+
+    vocabulary: Vocabulary  # knows every word of `rows`
+    words: Ragged  # of the whole corpus
+    rows: np.ndarray
+    store: Store
+    repeats: np.ndarray | None = None  # for each row of the corpus, whether an earlier one has the same text
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Self:
+        """All the texts, in one process."""
+        return cls(*Vocabulary.learn(texts), np.arange(len(texts)), Store())
+
+    def __iter__(self) -> Iterator[Ragged]:
+        return map(self.words.take, self.own_rows)
+
+    @cached_property
+    def distinct(self) -> "ChunkedCorpus":
+        """With each text once."""
+        return self if self.repeats is None else replace(self, rows=self.rows[~self.repeats[self.rows]], repeats=None)
+
+    @cached_property
+    def own_rows(self) -> list[np.ndarray]:
+        return self.store.blocks(self.rows, self.words)
+
+    @cached_property
+    def frequency(self) -> np.ndarray:
+        """How many of the documents hold each word."""
+        frequency = np.zeros(len(self.vocabulary), np.int64)
+        for block in self:
+            _count_documents(block.values, block.offsets, frequency)
+        return self.store.ranks.all_reduce_array(frequency)

@@ -1,0 +1,1 @@
+"""What is fitted without gradient steps: the SVM, logistic regression, the fusion and the decision."""
