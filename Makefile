@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint .ci/constraints.txt
 TORCH_BUILD ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
 	awk -F, '/^[0-9]/ && ($$1 + 0 < 580 || $$2 + 0 < 7.5) { print ($$2 + 0 < 10 ? "cu126" : "cu129"); exit }')
 
-.PHONY: demo test lint gpu-check gpu-tune
+.PHONY: demo test lint docs gpu-check gpu-tune
 
 demo: .venv/installed
 	$(BIN)/gfnet demo --out build/demo --overwrite
@@ -20,6 +20,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the tables of settings from their defaults and descriptions.
+docs: .venv/installed
+	$(BIN)/python -m gfnet.config.page docs/configuration.md
 
 # These two install nothing, so that they run offline on a machine that already has torch.
 READY = $(firstword $(wildcard $(BIN)/python) $(PYTHON))

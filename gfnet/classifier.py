@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gfnet.analysis.explain import Explanation, explain
-from gfnet.config import Kernels, Objective, config_from, nest
+from gfnet.config import Kernels, Objective, changed_settings, config_from, nest
 from gfnet.data.corpus import Corpus
 from gfnet.data.split import make_split
 from gfnet.errors import GfnetError
@@ -138,7 +138,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             optimize=None if config.optimize == "auto" else config.optimize,
             device=device,
             kernels=kernels,
-            settings=config.model_dump(exclude=apart, exclude_defaults=True),
+            settings={key: value for key, value in changed_settings(config).items() if key not in apart},
         )
         return estimator._hold(model)
 

@@ -1,0 +1,48 @@
+"""Every setting, with its default and its check, and the ways to override them. Imports no torch."""
+
+from gfnet.config.fields import BUILT_IN_VIEWS, Candidate, Kernels, Language, Objective, register_view_name
+from gfnet.config.layers import changed_settings, config_from, make_config, merge, nest, parse_assignment, read_settings
+from gfnet.config.sections import (
+    CorpusSettings,
+    EncoderSettings,
+    FusionSchedule,
+    GatedSettings,
+    GraphSettings,
+    LexicalSettings,
+    Schedule,
+    Section,
+    SentenceSettings,
+    TuningSchedule,
+    WordSettings,
+)
+from gfnet.config.settings import PASS_OVER_BATCH_TOKENS, Config, flatten
+
+__all__ = [
+    "BUILT_IN_VIEWS",
+    "PASS_OVER_BATCH_TOKENS",
+    "Candidate",
+    "Config",
+    "CorpusSettings",
+    "EncoderSettings",
+    "FusionSchedule",
+    "GatedSettings",
+    "GraphSettings",
+    "Kernels",
+    "Language",
+    "LexicalSettings",
+    "Objective",
+    "Schedule",
+    "Section",
+    "SentenceSettings",
+    "TuningSchedule",
+    "WordSettings",
+    "changed_settings",
+    "config_from",
+    "flatten",
+    "make_config",
+    "merge",
+    "nest",
+    "parse_assignment",
+    "read_settings",
+    "register_view_name",
+]
