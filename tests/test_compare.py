@@ -1,17 +1,21 @@
 import json
+import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
 from gfnet.analysis.metrics import paired_interval
-from gfnet.comparison import trials
+from gfnet.cli.main import main
+from gfnet.comparison import trials, word2vec
 from gfnet.comparison.ablations import ablations
 from gfnet.comparison.word2vec import word_vectors
 from gfnet.config import make_config
 from gfnet.features.words import Vocabulary
 
 QUICK = ["--epochs", 2, "--set", "folds=1"]
+needs_gensim = pytest.mark.skipif(find_spec("gensim") is None, reason="needs the extra `word2vec`")
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +54,7 @@ def test_the_table_matches_separate_runs_and_fits_each_view_once(gfnet, noisy, e
     assert table["fusion"]["fusion_gain_interval"] == [0, 0]
 
 
+@needs_gensim
 def test_the_printed_table(gfnet, train_file, tiny_encoder):
     flags = ["--encoders", tiny_encoder("bert"), "--against", tiny_encoder("xlnet"), "--seeds", 2]
     lines = gfnet("compare", train_file, *flags, *QUICK, "views=encoder,corpus").splitlines()
@@ -84,9 +89,37 @@ def test_the_interval_is_the_paired_t_interval_and_widens_with_the_seeds_spread(
     assert low < 0 < gain == 0.5 < high
 
 
+@needs_gensim
 def test_word2vec_puts_words_of_a_topic_together(make_rows):
     vocabulary, words = Vocabulary.learn([text for text, _ in make_rows(300)])
     vectors = word_vectors(words, len(vocabulary), 0)
     unit = (vectors - vectors.mean(0)) / np.linalg.norm(vectors - vectors.mean(0), axis=1, keepdims=True)
     soup, garlic, comet = (unit[vocabulary.words.index(word)] for word in ("soup", "garlic", "comet"))
     assert soup @ garlic > 0.5 > soup @ comet
+
+
+@needs_gensim
+def test_word2vec_depends_on_its_seed_alone(make_rows):
+    vocabulary, words = Vocabulary.learn([text for text, _ in make_rows(60)])
+    first, again, other = (word_vectors(words, len(vocabulary), seed) for seed in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, other)
+
+
+@needs_gensim
+def test_word2vec_reads_a_long_text_to_its_end(monkeypatch):
+    monkeypatch.setattr(word2vec, "MOST_EPOCHS", 20)
+    start = " ".join(f"w{number}" for number in range(word2vec.LONGEST_PASSAGE))
+    end = " ".join(f"soup{number % 20}" for number in range(1000))
+    vocabulary, words = Vocabulary.learn([f"{start} {end}"])
+    vectors = word_vectors(words, len(vocabulary), 0)
+    assert np.linalg.norm(vectors[-1]) > 0.5  # an untrained vector's length is at most 0.1
+
+
+def test_without_gensim_only_its_row_is_left_out(train_file, tiny_encoder, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "gensim", None)
+    flags = ["--encoders", tiny_encoder("bert"), "--seeds", 1, "--json", "-q", *QUICK, "views=encoder"]
+    assert main(["compare", *map(str, [train_file, *flags])]) == 0
+    out, err = capsys.readouterr()
+    assert list(json.loads(out)["models"])[:2] == ["TF-IDF + SVM", f"{tiny_encoder('bert')} alone"]
+    assert "leaving out the Word2Vec baseline, which needs gensim" in err

@@ -1,4 +1,4 @@
-"""`gfnet inspect`"""
+"""`gfnet inspect`: counts a corpus's classes, blanks and duplicates, and forecasts its training."""
 
 import json
 from argparse import Namespace
@@ -9,43 +9,91 @@ from gfnet.data.language import localise
 from gfnet.text import printable
 
 CLASSES_SHOWN = 30
+SMALLEST_CLASSES_SHOWN = 5  # among those, when there are more
+LONGEST_IN_MINUTES = 90
 LANGUAGES = {"en": "English", "zh": "Chinese", "other": "other, or mixed"}
 
 
-def _duration(seconds: int) -> str:
-    return f"{max(1, round(seconds / 60))} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
-
-
-def _describe(found: dict[str, Any]) -> str:
-    classes, forecast = list(found["classes"].items()), found["estimate"]
-    conflicts = "; ".join(", ".join(map(str, rows)) for rows in found["conflicting_rows"])
-    facts = {
-        "rows": f"{found['rows']:,}",
-        "classes": f"{len(classes):,}" + ", several to a row" * found["multilabel"],
-        "blank labels": f"{found['unlabelled']:,}" + ", which join the graph unlabelled" * bool(found["unlabelled"]),
-        "empty texts": f"{found['empty_texts']:,}",
-        "duplicates": f"{found['duplicates']:,}",
-        "texts with two labels": f"{found['conflicting_duplicates']:,}" + f", as in rows {conflicts}" * bool(conflicts),
-        "labels that look alike": "; ".join(" and ".join(map(repr, own)) for own in found["lookalike_labels"])
-        or "none",
-        "language": LANGUAGES[found["language"]],
-        "words in a text": "{least:,} to {most:,}; median {median:,}; 95% have at most {p95:,}".format(
-            **found["words"]
-        ),
-        "graph": "about {keywords:,} keywords and {edges:,} edges".format(**forecast),
-        "training here": f"roughly {_duration(forecast['seconds'])}, {forecast['memory_mb'] / 1024:.1f} GB of memory "
-        f"and {max(0.1, forecast['scratch_mb'] / 1024):.1f} GB of scratch disk",
-    }
-    shown = classes if len(classes) <= CLASSES_SHOWN else [*classes[: CLASSES_SHOWN - 5], ("…", None), *classes[-5:]]
-    counts = [f"{'' if count is None else format(count, ','):>9}  {printable(name)}" for name, count in shown]
-    return "\n".join([*(f"{name:<24}{fact}" for name, fact in facts.items()), "", *counts]).rstrip()
-
-
 def run(arguments: Namespace) -> None:
-    config, corpus = read_config(arguments), read_data(arguments, arguments.data, labels=None)
+    """Prints the survey of the corpus. It need not have labels."""
+    config = read_config(arguments)
+    corpus = read_data(arguments, arguments.data, labels=None)
 
     from gfnet.analysis.survey import survey
     from gfnet.training.estimate import estimate
 
-    found = survey(corpus) | {"estimate": estimate(corpus, localise(config, corpus.texts))}
-    print(json.dumps(found, indent=2) if arguments.json else _describe(found))
+    findings = survey(corpus)
+    config = localise(config, corpus.texts)
+    findings["estimate"] = estimate(corpus, config)
+    if arguments.json:
+        print(json.dumps(findings, indent=2))
+    else:
+        print(_describe(findings))
+
+
+def _describe(findings: dict[str, Any]) -> str:
+    words = findings["words"]
+    forecast = findings["estimate"]
+    facts = {
+        "rows": f"{findings['rows']:,}",
+        "classes": _describe_classes(findings),
+        "blank labels": _describe_blanks(findings["unlabelled"]),
+        "empty texts": f"{findings['empty_texts']:,}",
+        "duplicates": f"{findings['duplicates']:,}",
+        "texts with two labels": _describe_conflicts(findings),
+        "labels that look alike": _describe_lookalikes(findings["lookalike_labels"]),
+        "language": LANGUAGES[findings["language"]],
+        "words in a text": "{least:,} to {most:,}; median {median:,}; 95% have at most {p95:,}".format_map(words),
+        "graph": "about {keywords:,} keywords and {edges:,} edges".format_map(forecast),
+        "training here": _describe_cost(forecast),
+    }
+    lines = [f"{name:<24}{fact}" for name, fact in facts.items()]
+    lines.append("")
+    lines += _class_size_lines(findings["classes"])
+    return "\n".join(lines).rstrip()
+
+
+def _describe_classes(findings: dict[str, Any]) -> str:
+    count = len(findings["classes"])
+    if findings["multilabel"]:
+        return f"{count:,}, several to a row"
+    return f"{count:,}"
+
+
+def _describe_blanks(count: int) -> str:
+    if count == 0:
+        return "0"
+    return f"{count:,}, which join the graph unlabelled"
+
+
+def _describe_conflicts(findings: dict[str, Any]) -> str:
+    count = findings["conflicting_duplicates"]
+    examples = [", ".join(map(str, rows)) for rows in findings["conflicting_rows"]]
+    if not examples:
+        return f"{count:,}"
+    return f"{count:,}, as in rows {'; '.join(examples)}"
+
+
+def _describe_lookalikes(groups: list[list[str]]) -> str:
+    described = [" and ".join(map(repr, group)) for group in groups]
+    return "; ".join(described) or "none"
+
+
+def _describe_cost(forecast: dict[str, Any]) -> str:
+    minutes = forecast["seconds"] / 60
+    duration = f"{minutes / 60:,.1f} h"
+    if minutes < LONGEST_IN_MINUTES:
+        duration = f"{max(1, round(minutes))} min"
+    memory_gb = forecast["memory_mb"] / 1024
+    scratch_gb = max(0.1, forecast["scratch_mb"] / 1024)
+    return f"roughly {duration}, {memory_gb:.1f} GB of memory and {scratch_gb:.1f} GB of scratch disk"
+
+
+def _class_size_lines(sizes: dict[str, int]) -> list[str]:
+    """A line for each class, given the largest first. A long list loses its middle."""
+    lines = [f"{size:>9,}  {printable(name)}" for name, size in sizes.items()]
+    if len(lines) <= CLASSES_SHOWN:
+        return lines
+    largest = lines[: CLASSES_SHOWN - SMALLEST_CLASSES_SHOWN]
+    smallest = lines[-SMALLEST_CLASSES_SHOWN:]
+    return [*largest, f"{'':>9}  …", *smallest]

@@ -1,58 +1,86 @@
-"""`gfnet predict`"""
+"""`gfnet predict`: writes each row's label and probability."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gfnet.cli.files import check_output, replacing
+from gfnet.cli.files import atomic_write, check_output
 from gfnet.cli.inputs import read_data, read_model
-from gfnet.cli.outputs import serialise
+from gfnet.cli.outputs import Record, rename_clashing, serialise
 from gfnet.errors import GfnetError
 
 if TYPE_CHECKING:
     from gfnet.model.model import Model
 
-OWN_KEYS = ("label", "probability", "top")
-
-
-def _answer(probabilities: np.ndarray, target: np.ndarray, classes: Sequence[str], top: int | None) -> dict[str, Any]:
-    """For one text. Its `target` is a class number, or 0 and 1 for each class."""
-
-    def entry(number: int) -> dict[str, Any]:
-        return {"label": classes[number], "probability": round(float(probabilities[number]), 6)}
-
-    def likeliest_first(numbers: np.ndarray) -> list[int]:
-        return numbers[np.argsort(-probabilities[numbers], kind="stable")].tolist()
-
-    if target.ndim == 0:
-        answer = entry(int(target))
-    else:
-        entries = list(map(entry, likeliest_first(np.flatnonzero(target))))
-        answer = {key: [each[key] for each in entries] for key in ("label", "probability")}
-    if top:
-        answer["top"] = list(map(entry, likeliest_first(np.arange(len(classes)))[:top]))
-    return answer
-
-
-def _answers(model: "Model", texts: Sequence[str], top: int | None) -> Iterator[dict[str, Any]]:
-    for logits in model.stream_logits(texts):
-        targets = model.decision.targets(model.fusion.scores(logits))
-        for probabilities, target in zip(model.fusion.probabilities(logits), targets, strict=True):
-            yield _answer(probabilities, target, model.classes, top)
+PREDICTION_KEYS = ("label", "probability", "top")
+UNWRITABLE_SUFFIXES = (".xlsx", ".xls", ".parquet", ".gz")
+DECIMALS = 6
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.output:
-        if arguments.output.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz"):
-            raise GfnetError(f"cannot write {arguments.output}; name a .jsonl, .csv or .tsv file")
-        check_output(arguments.output, arguments.data, arguments.model)
+    """Classifies the input a batch at a time, and writes a record for each row as it comes."""
+    output = arguments.output
+    if output:
+        if output.suffix.lower() in UNWRITABLE_SUFFIXES:
+            raise GfnetError(f"cannot write {output}; name a .jsonl, .csv or .tsv file")
+        check_output(output, arguments.data, arguments.model)
+
     corpus = read_data(arguments, arguments.data, labels=False, keep=arguments.keep)
-    kept = {f"input_{name}" if name in OWN_KEYS else name: column for name, column in corpus.kept.items()}
-    answers = _answers(read_model(arguments), corpus.texts, arguments.top_k)
-    records = ({name: column[row] for name, column in kept.items()} | answer for row, answer in enumerate(answers))
-    with replacing(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer) as output:
-        output.writelines(serialise(records, arguments.output.suffix if arguments.output else ""))
+    model = read_model(arguments)
+    predictions = _predict(model, corpus.texts, arguments.top_k)
+    records = _with_kept_columns(predictions, corpus.kept)
+    if output:
+        with atomic_write(output) as file:
+            file.writelines(serialise(records, output.suffix))
+    else:
+        sys.stdout.buffer.writelines(serialise(records, ".jsonl"))
+
+
+def _predict(model: "Model", texts: Sequence[str], top_k: int | None) -> Iterator[Record]:
+    for logits in model.stream_logits(texts):
+        targets = model.decision.targets(model.fusion.scores(logits))
+        for probabilities, target in zip(model.fusion.probabilities(logits), targets, strict=True):
+            yield _to_record(probabilities, target, model.classes, top_k)
+
+
+def _with_kept_columns(predictions: Iterable[Record], kept: dict[str, list[Any]]) -> Iterator[Record]:
+    columns = rename_clashing(kept, reserved=PREDICTION_KEYS)
+    for row, prediction in enumerate(predictions):
+        cells = {name: values[row] for name, values in columns.items()}
+        yield cells | prediction
+
+
+def _to_record(probabilities: np.ndarray, target: np.ndarray, classes: Sequence[str], top_k: int | None) -> Record:
+    """The prediction for one text.
+
+    Args:
+        probabilities: [classes].
+        target: The predicted class's index, or from a multi-label model 0 and 1 in [classes].
+        classes: The classes' names.
+        top_k: How many of the likeliest classes to list under `top`, if any.
+    """
+
+    def entry(index: int) -> Record:
+        probability = float(probabilities[index])
+        return {"label": classes[index], "probability": round(probability, DECIMALS)}
+
+    def likeliest_first(indices: np.ndarray) -> list[int]:
+        order = np.argsort(-probabilities[indices], kind="stable")
+        return indices[order].tolist()
+
+    if target.ndim == 0:
+        record = entry(int(target))
+    else:
+        predicted = likeliest_first(np.flatnonzero(target))
+        entries = [entry(index) for index in predicted]
+        record = {
+            "label": [each["label"] for each in entries],
+            "probability": [each["probability"] for each in entries],
+        }
+    if top_k:
+        ranking = likeliest_first(np.arange(len(classes)))
+        record["top"] = [entry(index) for index in ranking[:top_k]]
+    return record

@@ -13,61 +13,115 @@ WEAKEST_NAMED = 3
 CLASSES_NAMED = 10
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows)
+def percent(fraction: float | None) -> str:
+    """Formats 0.856 as `85.6`, and None as nothing."""
+    if fraction is None:
+        return ""
+    return f"{100 * fraction:.1f}"
 
 
 def view_table(scores: dict[str, Any]) -> str:
-    views = {**scores["views"], "fusion": scores}
-    keys = [*SUMMARY, *["micro_f1"] * scores["multilabel"]]
-    rows = [[name, *(f"{100 * view[key]:.1f}" for key in keys)] for name, view in views.items()]
-    return _table([["view", *(key.replace("_", " ") for key in keys)], *rows])
-
-
-def comparison_table(table: dict[str, dict[str, Any]]) -> str:
-    rows = [["model", "accuracy", "sd", *MEASURES, "seconds", "the fusion gains", "95% interval"]]
-    for name, row in table.items():
-        accuracy, *macro = (f"{100 * row[key]:.1f}" for key in SUMMARY)
-        spread = f"{100 * statistics.stdev(row['accuracies']):.1f}" if len(row["accuracies"]) > 1 else ""
-        gain, low, high = (f"{100 * points:+.1f}" for points in (row["fusion_gain"], *row["fusion_gain_interval"]))
-        gains = ("", "") if name == "fusion" else (gain, f"{low} to {high}")
-        rows.append([printable(name), accuracy, spread, *macro, f"{row['seconds']:,.1f}", *gains])
-    return _table(rows)
+    """A row for each view and one for the fusion, from the result of `score_model`."""
+    metrics = list(SUMMARY)
+    if scores["multilabel"]:
+        metrics.append("micro_f1")
+    titles = [metric.replace("_", " ") for metric in metrics]
+    rows = [["view", *titles]]
+    scores_by_view = scores["views"] | {"fusion": scores}
+    for view, view_scores in scores_by_view.items():
+        cells = [percent(view_scores[metric]) for metric in metrics]
+        rows.append([view, *cells])
+    return _align(rows)
 
 
 def class_table(scores: dict[str, Any]) -> str:
+    """A row for each class, from the result of `score_model`."""
+    metrics = [*MEASURES, "average_precision"]
     rows = [["class", *MEASURES, "average precision", "rows"]]
-    for label, of_class in scores["classes"].items():
-        percents = [
-            "" if of_class[key] is None else f"{100 * of_class[key]:.1f}" for key in (*MEASURES, "average_precision")
-        ]
-        rows.append([printable(label), *percents, str(of_class["rows"])])
-    return _table(rows)
+    for name, class_scores in scores["classes"].items():
+        cells = [percent(class_scores[metric]) for metric in metrics]
+        size = str(class_scores["rows"])
+        rows.append([printable(name), *cells, size])
+    return _align(rows)
 
 
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - CLASSES_NAMED:,} more" if len(items) > CLASSES_NAMED else ""
-    return printable(", ".join(items[:CLASSES_NAMED]) + more)
+def comparison_table(scores_by_model: dict[str, dict[str, Any]]) -> str:
+    """A row for each model, from the result of `compare`."""
+    rows = [["model", "accuracy", "sd", *MEASURES, "seconds", "the fusion gains", "95% interval"]]
+    for name, scores in scores_by_model.items():
+        accuracy, *macro_averages = [percent(scores[metric]) for metric in SUMMARY]
+        spread = ""
+        if len(scores["accuracies"]) > 1:
+            spread = percent(statistics.stdev(scores["accuracies"]))
+        seconds = f"{scores['seconds']:,.1f}"
+        gain = ""
+        interval = ""
+        if name != "fusion":
+            low, high = scores["fusion_gain_interval"]
+            gain = _signed_percent(scores["fusion_gain"])
+            interval = f"{_signed_percent(low)} to {_signed_percent(high)}"
+        rows.append([printable(name), accuracy, spread, *macro_averages, seconds, gain, interval])
+    return _align(rows)
 
 
 def shortcomings(scores: dict[str, Any], truth: Sequence[Label], classes: Sequence[str]) -> str:
-    """What the overall scores can hide: how well a constant answer does, and the classes that fare worst."""
-    sizes = count_classes(truth)
-    largest = max(classes, key=sizes.__getitem__)
-    constant = score(truth, [largest] * len(truth))
-    figures = {"accuracy": "accuracy", "macro_f1": "macro F1"} | (
-        {"micro_f1": "micro F1"} if scores["multilabel"] else {}
-    )
-    baseline = ", ".join(f"{name} {100 * constant[key]:.1f}" for key, name in figures.items())
-    lines = [f"The majority-class baseline, which always answers {printable(largest)}, has {baseline}."]
+    """What the overall scores can hide: how well a constant answer does, and the classes that fare worst.
 
-    f1 = {name: scores["classes"][name]["f1"] for name in classes if sizes[name] >= FEWEST_TO_SCORE}
-    weakest = sorted(f1, key=f1.__getitem__)[: min(WEAKEST_NAMED, max(1, len(f1) - 1))]
-    if weakest:
-        lines.append(f"Weakest classes, by F1: {_some([f'{name} {100 * f1[name]:.1f}' for name in weakest])}.")
+    Args:
+        scores: The result of `score_model` on the held-out rows.
+        truth: Those rows' labels.
+        classes: The model's classes.
+    """
+    sizes = count_classes(truth)
+    largest = max(classes, key=lambda name: sizes[name])
+    lines = [_majority_baseline(largest, truth, scores["multilabel"])]
+
+    scorable = [name for name in classes if sizes[name] >= FEWEST_TO_SCORE]
+    too_small = [name for name in classes if sizes[name] < FEWEST_TO_SCORE]
+    if scorable:
+        lines.append(_weakest_classes(scores["classes"], scorable))
     if scores["never_predicted"]:
-        lines.append(f"Never predicted for a held-out document: {_some(scores['never_predicted'])}.")
-    if small := [name for name in classes if name not in f1]:
-        lines.append(f"Too small to score, with under {FEWEST_TO_SCORE} held-out documents: {_some(small)}.")
+        lines.append(f"Never predicted for a held-out document: {_list_some(scores['never_predicted'])}.")
+    if too_small:
+        lines.append(f"Too small to score, with under {FEWEST_TO_SCORE} held-out documents: {_list_some(too_small)}.")
+    return "\n".join(lines)
+
+
+def _majority_baseline(largest_class: str, truth: Sequence[Label], multilabel: bool) -> str:
+    scores = score(truth, [largest_class] * len(truth))
+    figures = f"accuracy {percent(scores['accuracy'])}, macro F1 {percent(scores['macro_f1'])}"
+    if multilabel:
+        figures += f", micro F1 {percent(scores['micro_f1'])}"
+    return f"The majority-class baseline, which always answers {printable(largest_class)}, has {figures}."
+
+
+def _weakest_classes(scores_by_class: dict[str, Any], classes: Sequence[str]) -> str:
+    f1 = {name: scores_by_class[name]["f1"] for name in classes}
+    weakest = sorted(classes, key=lambda name: f1[name])
+    if len(weakest) > 1:
+        weakest.pop()  # the best class is never among the weakest
+    entries = [f"{name} {percent(f1[name])}" for name in weakest[:WEAKEST_NAMED]]
+    return f"Weakest classes, by F1: {_list_some(entries)}."
+
+
+def _signed_percent(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}"
+
+
+def _list_some(items: Sequence[str]) -> str:
+    listed = ", ".join(items[:CLASSES_NAMED])
+    left_out = len(items) - CLASSES_NAMED
+    if left_out > 0:
+        listed += f" and {left_out:,} more"
+    return printable(listed)
+
+
+def _align(rows: Sequence[Sequence[str]]) -> str:
+    """Pads the cells into columns: the first flush left, and the others flush right."""
+    columns = zip(*rows, strict=True)
+    name_width, *widths = [max(map(len, column)) for column in columns]
+    lines = []
+    for name, *cells in rows:
+        padded = [cell.rjust(width) for cell, width in zip(cells, widths, strict=True)]
+        lines.append("  ".join([name.ljust(name_width), *padded]))
     return "\n".join(lines)

@@ -1,12 +1,13 @@
-"""`gfnet train`"""
+"""`gfnet train`: fits a model, saves it and prints its held-out scores."""
 
 import os
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from gfnet.cli.inputs import read_config, read_data
+from gfnet.cli.inputs import read_config, read_data, read_unlabelled
 from gfnet.config import Config
 from gfnet.data.labels import count_classes, to_labels
 from gfnet.data.split import Split, make_split
@@ -20,13 +21,42 @@ if TYPE_CHECKING:
     from gfnet.training.stages import Fitted
 
 
-def claim_out(arguments: Namespace) -> AbstractContextManager[None]:
-    """Keeps other runs out of the folder. The first rank does that for all."""
-    return nullcontext() if launched() and os.environ["RANK"] != "0" else claimed_for_a_run(arguments.out)
+def run(arguments: Namespace) -> None:
+    """Trains on `DATA` and saves the model in `--out`."""
+    config = read_config(arguments)
+    reading: dict[str, Any] = {}  # filled once the corpus is read, which under a launcher only the main rank does
+
+    def read_split() -> Split:
+        corpus = read_data(arguments, arguments.data)
+        reading.update(corpus.reading)
+        valid = None
+        if arguments.valid:
+            classes = count_classes(corpus.labels)
+            valid = read_data(arguments, arguments.valid, split="validation", classes=classes)
+        unlabelled = read_unlabelled(arguments)
+        return make_split(corpus, config.held_out, config.seed, valid, unlabelled, as_classes=config.as_classes)
+
+    with lock_output_folder(arguments):
+        # A single process reads now, to refuse a bad file before torch loads.
+        source = read_split if launched() else _hand_over_once(read_split())
+        train_and_save(arguments, config, source, reading)
 
 
-def check_out(arguments: Namespace) -> bool:
-    """Refuses a folder whose contents the run would destroy unasked. Tells whether it may replace a model there."""
+def _hand_over_once(split: Split) -> Callable[[], Split]:
+    """A function that returns the split and forgets it, so that training can free the texts."""
+    holder = [split]
+    return holder.pop
+
+
+def lock_output_folder(arguments: Namespace) -> AbstractContextManager[None]:
+    """Keeps other runs out of `--out`. The main rank holds the lock for all."""
+    if launched() and os.environ["RANK"] != "0":
+        return nullcontext()
+    return claimed_for_a_run(arguments.out)
+
+
+def check_output_folder(arguments: Namespace) -> bool:
+    """Refuses an `--out` whose contents the run would destroy unasked. Returns whether it may replace a model there."""
     from gfnet.model.folder import check_destination
     from gfnet.training.checkpoints import has_checkpoint
 
@@ -39,46 +69,47 @@ def check_out(arguments: Namespace) -> bool:
 
 
 def train_and_save(arguments: Namespace, config: Config, source: "Source", reading: dict[str, Any]) -> "Fitted | None":
-    """The first rank saves the model, prints its held-out scores and returns it."""
-    from gfnet.analysis.metrics import score_model
-    from gfnet.cli.tables import shortcomings, view_table
+    """Fits a model on every rank. The main rank saves it in `--out` and prints its held-out scores.
+
+    Args:
+        arguments: The command's arguments.
+        config: The settings to train with.
+        source: The split, or a function that reads it.
+        reading: The corpus's `reading`, for the model to remember. It may be filled as late as when `source` is called.
+
+    Returns:
+        The result of training on the main rank, and None on any other.
+    """
     from gfnet.model.folder import save_model
     from gfnet.training.checkpoints import remove_checkpoints
     from gfnet.training.process_group import join_ranks
     from gfnet.training.stages import fit
 
-    overwrite = check_out(arguments)
+    overwrite = check_output_folder(arguments)
     with join_ranks(config) as ranks:
         if (arguments.zero or config.deepspeed) and not ranks.distributed:
             log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")
         fitted = fit(config, source, ranks, arguments.out, arguments.resume)
 
         def save() -> None:
-            save_model(replace(fitted.model, reading=reading), arguments.out, overwrite=overwrite)
+            model = replace(fitted.model, reading=reading)
+            save_model(model, arguments.out, overwrite=overwrite)
             remove_checkpoints(arguments.out)
 
         ranks.on_main_rank(save)  # the others stay, since a launcher ends all ranks if one leaves badly
     if ranks.rank != 0:
         return None
     log.info("saved the model in %s", arguments.out)
-    truth = to_labels(fitted.held_out_targets, fitted.model.classes)
-    scores = score_model(fitted.model, fitted.held_out_logits, truth)
-    print(f"Scores on {len(truth):,} held-out documents, which also chose the epochs, the fusion and the decision:\n")
-    print(f"{view_table(scores)}\n\n{shortcomings(scores, truth, fitted.model.classes)}")
+    _print_held_out_scores(fitted)
     return fitted
 
 
-def run(arguments: Namespace) -> None:
-    config, reading = read_config(arguments), dict[str, Any]()
+def _print_held_out_scores(fitted: "Fitted") -> None:
+    from gfnet.analysis.metrics import score_model
+    from gfnet.cli.tables import shortcomings, view_table
 
-    def read() -> Split:
-        corpus = read_data(arguments, arguments.data)
-        reading.update(corpus.reading)
-        classes = count_classes(corpus.labels)
-        valid = read_data(arguments, arguments.valid, split="validation", classes=classes) if arguments.valid else None
-        unlabelled = read_data(arguments, arguments.unlabelled, labels=False) if arguments.unlabelled else None
-        return make_split(corpus, config.held_out, config.seed, valid, unlabelled, as_classes=config.as_classes)
-
-    # One process reads now, to refuse a bad file before torch loads, and keeps no reference to the texts.
-    with claim_out(arguments):
-        train_and_save(arguments, config, read if launched() else [read()].pop, reading)
+    truth = to_labels(fitted.held_out_targets, fitted.model.classes)
+    scores = score_model(fitted.model, fitted.held_out_logits, truth)
+    print(f"Scores on {len(truth):,} held-out documents, which also chose the epochs, the fusion and the decision:\n")
+    print(view_table(scores), end="\n\n")
+    print(shortcomings(scores, truth, fitted.model.classes))

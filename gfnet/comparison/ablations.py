@@ -7,8 +7,8 @@ from gfnet.config import Config, merge
 from gfnet.errors import GfnetError
 
 GRAPH_VIEWS = ("corpus", "word", "sentence")
-# Each changes the settings of one view.
-CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
+# By name: the view that an ablation needs, and the settings that it changes.
+VIEW_ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "gcn": ("corpus", {"corpus": {"layer": "gcn"}}),
     "no-vote": ("corpus", {"corpus": {"voters": 0}}),
     "similarity-edges": ("corpus", {"graph": {"keyword_edges": "similarity", "neighbours": 16}}),
@@ -18,38 +18,81 @@ CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
     "sentence-no-position": ("sentence", {"sentence": {"position_weights": False}}),
     "sentence-no-bigru": ("sentence", {"sentence": {"bidirectional": False}}),
 }
+# By name: the views that go on training through the fusion. These need both the word view and the sentence view.
+FUSION_ABLATIONS = {
+    "fusion-joint": ["word", "sentence"],
+    "fusion-word-frozen": ["sentence"],
+    "fusion-sentence-frozen": ["word"],
+}
+
+
+def ablations(config: Config, names: Iterable[str]) -> dict[str, Config]:
+    """The config of each named ablation.
+
+    Args:
+        config: The settings of the whole model.
+        names: Ablations that apply to those settings. `all` stands for every one that does.
+
+    Example:
+        >>> ablations(make_config(), ["gcn"])["gcn"].corpus.layer
+        'gcn'
+    """
+    available = _available_ablations(config)
+    chosen = {}
+    for name in names:
+        if name == "all":
+            chosen.update(available)
+        elif name in available:
+            chosen[name] = available[name]
+        else:
+            raise GfnetError(f"these settings have no ablation {name!r}; choose from all, {', '.join(available)}")
+    return chosen
 
 
 def changed(config: Config, changes: Mapping[str, Any]) -> Config:
-    settings = merge(config.model_dump(exclude={"zero"} - config.model_fields_set), changes)
-    settings["fusion"]["train"] = [view for view in settings["fusion"]["train"] if view in settings["views"]]
-    settings["tune"] &= any(view in Config.TUNED for view in settings["views"])
+    """A copy of the config with nested changes, less any training that needs a view which the changes removed."""
+    left_out = set() if "zero" in config.model_fields_set else {"zero"}  # so that it still counts as not set
+    settings = merge(config.model_dump(exclude=left_out), changes)
+    views = settings["views"]
+    fusion = settings["fusion"]
+    fusion["train"] = [view for view in fusion["train"] if view in views]
+    if not any(view in Config.TUNED for view in views):
+        settings["tune"] = False
     return Config.model_validate(settings)
 
 
 def without_graphs(config: Config) -> Config:
-    return changed(config, {"views": [view for view in config.views if view not in GRAPH_VIEWS] or ["encoder"]})
+    """The config without its graph views. If it has no others, the encoder view takes their place."""
+    views = [view for view in config.views if view not in GRAPH_VIEWS]
+    return changed(config, {"views": views or ["encoder"]})
 
 
-def _possible(config: Config) -> dict[str, dict[str, Any]]:
-    views, encoders = config.views, config.encoders
+def _available_ablations(config: Config) -> dict[str, Config]:
+    """Every ablation that applies to the config and makes a difference to it."""
+    available = {}
+    for name, changes in _applicable_changes(config).items():
+        ablated = changed(config, changes)
+        if ablated != config:
+            available[name] = ablated
+    return available
+
+
+def _applicable_changes(config: Config) -> dict[str, dict[str, Any]]:
+    views = config.views
     changes: dict[str, dict[str, Any]] = {}
-    for number in range(len(encoders) if len(encoders) > 1 and views != ("lexical",) else 0):
-        changes[f"no-encoder-{number + 1}"] = {"encoders": encoders[:number] + encoders[number + 1 :]}
-    for view in views if len(views) > 1 else ():
-        changes[f"no-{view}-view"] = {"views": [other for other in views if other != view]}
-    changes |= {name: change for name, (view, change) in CHANGES.items() if view in views}
+    if len(config.encoders) > 1 and views != ("lexical",):
+        for index in range(len(config.encoders)):
+            other_encoders = list(config.encoders)
+            del other_encoders[index]
+            changes[f"no-encoder-{index + 1}"] = {"encoders": other_encoders}
+    if len(views) > 1:
+        for view in views:
+            other_views = [other for other in views if other != view]
+            changes[f"no-{view}-view"] = {"views": other_views}
+    for name, (needed_view, settings) in VIEW_ABLATIONS.items():
+        if needed_view in views:
+            changes[name] = settings
     if "word" in views and "sentence" in views:
-        for name, train in {"joint": "word,sentence", "word-frozen": "sentence", "sentence-frozen": "word"}.items():
-            changes[f"fusion-{name}"] = {"fusion": {"train": train.split(",")}}
-    return {name: change for name, change in changes.items() if changed(config, change) != config}
-
-
-def ablations(config: Config, names: Iterable[str]) -> dict[str, Config]:
-    """The name `all` stands for every ablation that applies to these settings."""
-    possible, chosen = _possible(config), {}
-    for name in (each for given in names for each in (possible if given == "all" else [given])):
-        if name not in possible:
-            raise GfnetError(f"these settings have no ablation {name!r}; choose from all, {', '.join(possible)}")
-        chosen[name] = changed(config, possible[name])
-    return chosen
+        for name, trained_views in FUSION_ABLATIONS.items():
+            changes[name] = {"fusion": {"train": trained_views}}
+    return changes

@@ -15,12 +15,16 @@ from gfnet.training.stages import fit
 from gfnet.views import VIEWS
 
 
-class Answer(NamedTuple):
-    labels: list[Label]  # for the test texts
+class Predictions(NamedTuple):
+    """What one model answers for the test texts."""
+
+    labels: list[Label]
     seconds: float  # of training, apart from the encoding of documents
 
 
-class _Result(NamedTuple):
+class _FittedView(NamedTuple):
+    """All that a fusion needs of a view."""
+
     held_out_logits: np.ndarray
     held_out_targets: np.ndarray
     class_bias: list[float]
@@ -28,44 +32,68 @@ class _Result(NamedTuple):
     seconds: float
 
 
-def _trains_together(config: Config) -> bool:
-    return config.tune or bool(config.fusion.train)
-
-
-def _key(config: Config, view: str) -> tuple[str, str]:
-    """Holds just the settings that shape the view."""
-    others = {"views", *VIEWS, "graph", "encoders", "fusion"} - {view}
-    others -= {"corpus": {"graph", "encoders"}, "lexical": set()}.get(view, {"encoders"})
-    return view, config.model_dump_json(exclude=None if _trains_together(config) else others)
-
-
 class Trials:
-    def __init__(self, split: Split, texts: Sequence[str], ranks: Ranks) -> None:
-        self.split, self.texts, self.ranks = split, texts, ranks
-        self._targets = to_targets(split.rows.labels, split.classes)
-        self._results: dict[tuple[str, str], _Result] = {}
+    """Models fitted on one split. Those that have a view with the same settings share it.
 
-    def answer(self, config: Config, views: Sequence[str]) -> Answer:
-        """What the fusion of some views of that model predicts."""
-        if missing := tuple(view for view in views if _key(config, view) not in self._results):
-            self._fit(config, config.views if _trains_together(config) else missing)
-        results = {view: self._results[_key(config, view)] for view in views}
-        first = results[views[0]]
-        held_out = {view: result.held_out_logits for view, result in results.items()}
-        fusion = Fusion.fit(held_out, first.held_out_targets, np.array(first.class_bias))
-        scores = fusion.scores({view: result.test_logits for view, result in results.items()})
-        decision = Decision.fit(config, fusion, fusion.scores(held_out), first.held_out_targets, self._targets)
-        labels = to_labels(decision.targets(scores), self.split.classes)
-        return Answer(labels, sum(result.seconds for result in results.values()))
+    Args:
+        split: The training and held-out rows.
+        test_texts: The texts that every model is to classify.
+        ranks: The processes that train together.
+    """
+
+    def __init__(self, split: Split, test_texts: Sequence[str], ranks: Ranks) -> None:
+        self.split = split
+        self.test_texts = test_texts
+        self.ranks = ranks
+        self._targets = to_targets(split.rows.labels, split.classes)
+        self._fitted: dict[tuple[str, str], _FittedView] = {}
+
+    def predict(self, config: Config, views: Sequence[str]) -> Predictions:
+        """What the fusion of some of the config's views predicts for the test texts."""
+        fitted = self._fitted_views(config, views)
+        held_out_logits = {name: view.held_out_logits for name, view in fitted.items()}
+        test_logits = {name: view.test_logits for name, view in fitted.items()}
+        first = fitted[views[0]]  # the targets and the bias are the same for all
+
+        fusion = Fusion.fit(held_out_logits, first.held_out_targets, np.array(first.class_bias))
+        held_out_scores = fusion.scores(held_out_logits)
+        decision = Decision.fit(config, fusion, held_out_scores, first.held_out_targets, self._targets)
+        targets = decision.targets(fusion.scores(test_logits))
+        seconds = sum(view.seconds for view in fitted.values())
+        return Predictions(to_labels(targets, self.split.classes), seconds)
+
+    def _fitted_views(self, config: Config, views: Sequence[str]) -> dict[str, _FittedView]:
+        """Fits those of the views that no earlier model had, and returns all of them."""
+        keys = {view: _cache_key(config, view) for view in views}
+        missing = tuple(view for view in views if keys[view] not in self._fitted)
+        if missing:
+            self._fit(config, config.views if _views_train_together(config) else missing)
+        return {view: self._fitted[keys[view]] for view in views}
 
     def _fit(self, config: Config, views: tuple[str, ...]) -> None:
         fitted = fit(config.model_copy(update={"views": views}), self.split, self.ranks)
-        for view, logits in fitted.model.logits(self.texts, cached=fitted.model.caches).items():
-            result = _Result(
-                fitted.held_out_logits[view],
-                fitted.held_out_targets,
-                fitted.model.fusion.class_bias,
-                logits,
-                fitted.seconds[view],
+        test_logits = fitted.model.logits(self.test_texts, cached=fitted.model.caches)
+        for view, logits in test_logits.items():
+            self._fitted[_cache_key(config, view)] = _FittedView(
+                held_out_logits=fitted.held_out_logits[view],
+                held_out_targets=fitted.held_out_targets,
+                class_bias=fitted.model.fusion.class_bias,
+                test_logits=logits,
+                seconds=fitted.seconds[view],
             )
-            self._results[_key(config, view)] = result
+
+
+def _views_train_together(config: Config) -> bool:
+    return config.tune or bool(config.fusion.train)
+
+
+def _cache_key(config: Config, view: str) -> tuple[str, str]:
+    """The view's name, and just those settings that shape it."""
+    if _views_train_together(config):
+        return view, config.model_dump_json()
+    irrelevant = {"views", "fusion", *VIEWS} - {view}
+    if view != "corpus":
+        irrelevant.add("graph")
+    if view == "lexical":
+        irrelevant.add("encoders")
+    return view, config.model_dump_json(exclude=irrelevant)

@@ -1,0 +1,71 @@
+"""The models that a comparison scores, by the names that its table gives them."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from gfnet.comparison.ablations import ablations, changed, without_graphs
+from gfnet.config import Config
+from gfnet.progress import log
+
+FUSION = "fusion"
+NO_GRAPHS = "fusion without graphs"
+PLAIN_GCN = {"layer": "gcn", "voters": 0, "places": False}
+
+
+class FusedViews(NamedTuple):
+    """The fusion of some views of the model that `config` describes."""
+
+    config: Config
+    views: tuple[str, ...]
+
+
+class Word2VecBaseline:
+    """Averaged word2vec vectors under a logistic regression. It is no model of gfnet's, and has no settings."""
+
+
+Candidate = FusedViews | Word2VecBaseline
+
+
+def baselines(config: Config, more_encoders: Iterable[str]) -> dict[str, Candidate]:
+    """The simpler models to compare with. Without gensim, Word2Vec is left out with a warning.
+
+    Args:
+        config: The settings of the whole model, which the baselines share as far as they apply.
+        more_encoders: Encoders to score alone, besides the model's own.
+    """
+
+    def variant(**changes: Any) -> FusedViews:
+        return _whole_model(changed(config, changes))
+
+    candidates: dict[str, Candidate] = {"TF-IDF + SVM": variant(views=["lexical"])}
+    if find_spec("gensim") is None:
+        log.warning("leaving out the Word2Vec baseline, which needs gensim; install gfnet's extra `word2vec`")
+    else:
+        candidates["Word2Vec"] = Word2VecBaseline()
+    for encoder in (*config.encoders, *more_encoders):
+        candidates[f"{encoder} alone"] = variant(views=["encoder"], encoders=[encoder])
+    if len(config.encoders) > 1:
+        candidates["encoders, no graph"] = variant(views=["encoder"])
+    candidates["encoders + GCN"] = variant(views=["corpus"], corpus=PLAIN_GCN)
+    return candidates
+
+
+def views_and_fusions(config: Config) -> dict[str, Candidate]:
+    """Each view of the model alone, the fusion without the graph views, and the whole model."""
+    candidates: dict[str, Candidate] = {}
+    for view in config.views:
+        candidates[f"{view} view"] = FusedViews(config, (view,))
+    candidates[NO_GRAPHS] = _whole_model(without_graphs(config))
+    candidates[FUSION] = _whole_model(config)
+    return candidates
+
+
+def ablated_models(config: Config, names: Iterable[str]) -> dict[str, Candidate]:
+    """The whole model under each named ablation."""
+    configs = ablations(config, names)
+    return {name: _whole_model(ablated) for name, ablated in configs.items()}
+
+
+def _whole_model(config: Config) -> FusedViews:
+    return FusedViews(config, config.views)
