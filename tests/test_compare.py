@@ -11,8 +11,11 @@ from gfnet.cli.main import main
 from gfnet.comparison import trials, word2vec
 from gfnet.comparison.ablations import ablations
 from gfnet.comparison.word2vec import word_vectors
-from gfnet.config import make_config
+from gfnet.config import config_from, make_config
+from gfnet.data.corpus import Corpus
+from gfnet.data.split import make_split
 from gfnet.features.words import Vocabulary
+from gfnet.training.process_group import join_ranks
 
 QUICK = ["--epochs", 2, "--set", "folds=1"]
 needs_gensim = pytest.mark.skipif(find_spec("gensim") is None, reason="needs the extra `word2vec`")
@@ -68,10 +71,65 @@ def test_the_printed_table(gfnet, train_file, tiny_encoder):
 
 
 @pytest.mark.parametrize("preset", ["fast", "full", "deep-fusion", "cographnet"])
-def test_every_ablation_is_another_model(preset):
+def test_no_two_ablations_have_the_same_settings(preset):
     config = make_config({"preset": preset})
     models = [config, *ablations(config, ["all"]).values()]
     assert len({each.model_dump_json() for each in models}) == len(models) > 4
+
+
+# The views whose logits each ablation of the default preset must change. It must leave the others' alone.
+CHANGED_VIEWS = {
+    "no-encoder-1": {"encoder", "corpus", "word", "sentence"},
+    "no-encoder-2": {"encoder", "corpus", "word", "sentence"},
+    **{f"no-{view}-view": {view} for view in ("encoder", "corpus", "word", "sentence", "lexical")},
+    "gcn": {"corpus"},
+    "no-vote": {"corpus"},
+    "similarity-edges": {"corpus"},
+    "word-no-swiglu": {"word"},
+    "word-no-position": {"word"},
+    "sentence-no-swiglu": {"sentence"},
+    "sentence-no-position": {"sentence"},
+    "sentence-no-bigru": {"sentence"},
+    "fusion-joint": {"word", "sentence"},
+    "fusion-word-frozen": {"sentence"},
+    "fusion-sentence-frozen": {"word"},
+}
+
+
+@pytest.fixture(scope="module")
+def whole_config(encoders):
+    return config_from({"folds": 1}, {"encoders": encoders}, 2, [])
+
+
+@pytest.fixture(scope="module")
+def logits_under(make_rows):
+    """Trains with a config on texts of three sentences, and gives each view's logits for other such texts."""
+    rows = make_rows(225)
+    texts = [" ".join(f"{text.capitalize()}." for text, _ in rows[row::75]) for row in range(75)]
+    corpus = Corpus(texts[:60], [label for _, label in rows[:60]])
+
+    def logits(config):
+        with join_ranks(config) as ranks:
+            split = make_split(corpus, config.held_out, config.seed)
+            return trials.fit(config, split, ranks).model.logits(texts[60:])
+
+    return logits
+
+
+@pytest.fixture(scope="module")
+def whole_logits(whole_config, logits_under):
+    return logits_under(whole_config)
+
+
+def test_every_ablation_is_trained_below(whole_config):
+    assert ablations(whole_config, ["all"]).keys() == CHANGED_VIEWS.keys()
+
+
+@pytest.mark.parametrize("name", CHANGED_VIEWS)
+def test_an_ablation_changes_what_its_views_predict_and_nothing_else(name, whole_config, whole_logits, logits_under):
+    ablated = logits_under(ablations(whole_config, [name])[name])
+    unchanged = {view for view, logits in ablated.items() if np.allclose(logits, whole_logits[view], atol=1e-6)}
+    assert whole_logits.keys() - unchanged == CHANGED_VIEWS[name]
 
 
 def test_bad_options_are_named(gfnet, train_file):
