@@ -55,7 +55,7 @@ def test_a_score_is_the_fall_in_log_odds_on_deletion(model):
         ("soup", 29),
     ]
     for unit in (*found.words, *found.sentences):
-        spans = sorted((own.start, own.end) for own in found.words if own.text.lower() == unit.text.lower())
+        spans = sorted((word.start, word.end) for word in found.words if word.text.lower() == unit.text.lower())
         left = model.probabilities([without(TEXT, spans or [(unit.start, unit.end)])])[0, 0]
         assert unit.score == pytest.approx(logit(found.probability) - logit(left), abs=1e-3)
     assert found.strongest(-1)[0].text == explain(model, TEXT, "space").words[0].text == "comet"

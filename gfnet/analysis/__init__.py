@@ -1,1 +1,1 @@
-"""Scores of a fitted model."""
+"""What a fitted model does and why: scores, explanations and the report. Also a survey of a corpus."""

@@ -9,90 +9,133 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gfnet.analysis.ranking import AveragePrecision
-from gfnet.data.labels import Label, classes_in, count_classes, to_labels
+from gfnet.data.labels import Label, classes_in, count_classes
 from gfnet.model.model import Logits, Model
-from gfnet.solvers.fusion import log_probabilities
 
 MEASURES = ("precision", "recall", "f1")
-SUMMARY = ("accuracy", *(f"macro_{name}" for name in MEASURES))
+SUMMARY = ("accuracy", "macro_precision", "macro_recall", "macro_f1")
 
 
 def score(truth: Sequence[Label], predicted: Sequence[Label]) -> dict[str, Any]:
-    """The macro averages run over the classes that are true or predicted for some row.
+    """The scores of some answers: those in `SUMMARY`, `micro_f1`, and each class's `MEASURES` under `classes`.
 
-    With several labels a row, accuracy asks for all of them, and micro F1 counts each.
+    The macro averages run over the classes that are true or predicted for some row. With several labels a row,
+    accuracy asks for all of them, and micro F1 counts each.
+
+    Example:
+        >>> score(["a", "a", "b", "b"], ["a", "b", "b", "b"])["classes"]["a"]["recall"]
+        0.5
     """
-    pairs = [(set(classes_in(label)), set(classes_in(guess))) for label, guess in zip(truth, predicted, strict=True)]
-    rows, calls = count_classes(truth), count_classes(predicted)
-    hits = Counter(name for label, guess in pairs for name in label & guess)
-    classes = {
-        label: {
-            "precision": hits[label] / max(1, calls[label]),
-            "recall": hits[label] / max(1, rows[label]),
-            "f1": 2 * hits[label] / (calls[label] + rows[label]),
-            "rows": rows[label],
+    right_rows = 0
+    hits: Counter[str] = Counter()
+    for label, answer in zip(truth, predicted, strict=True):
+        true_classes = set(classes_in(label))
+        answered_classes = set(classes_in(answer))
+        for name in true_classes & answered_classes:
+            hits[name] += 1
+        if true_classes == answered_classes:
+            right_rows += 1
+
+    sizes = count_classes(truth)
+    answers = count_classes(predicted)
+    classes = {}
+    for name in sorted(sizes | answers):
+        classes[name] = {
+            "precision": hits[name] / max(1, answers[name]),
+            "recall": hits[name] / max(1, sizes[name]),
+            "f1": 2 * hits[name] / (answers[name] + sizes[name]),
+            "rows": sizes[name],
         }
-        for label in sorted(rows | calls)
-    }
-    macro = {f"macro_{name}": sum(own[name] for own in classes.values()) / max(1, len(classes)) for name in MEASURES}
-    micro = 2 * hits.total() / max(1, calls.total() + rows.total())
-    accuracy = sum(label == guess for label, guess in pairs) / len(pairs)
-    return {"accuracy": accuracy, **macro, "micro_f1": micro, "classes": classes}
+
+    scores: dict[str, Any] = {"accuracy": right_rows / len(truth)}
+    for measure in MEASURES:
+        scores[f"macro_{measure}"] = _mean([class_scores[measure] for class_scores in classes.values()])
+    scores["micro_f1"] = 2 * hits.total() / max(1, answers.total() + sizes.total())
+    scores["classes"] = classes
+    return scores
 
 
 def paired_interval(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float]:
-    """How much more accurate the first is, and a 95% interval, from each model's hits as [seeds, rows].
+    """How much more accurate the first model is than the second, and the two ends of a 95% interval.
 
     Both the choice of test rows and the seeds count as chance.
+
+    Args:
+        first: bool [seeds, rows], whether the first model is right.
+        second: the same of the second.
     """
     gains = first.astype(float) - second
     seeds, rows = gains.shape
+    mean = gains.mean()
     if rows < 2:
-        return gains.mean(), -1.0, 1.0
-    variance = gains.mean(0).var(ddof=1) / rows + (gains.mean(1).var(ddof=1) / seeds if seeds > 1 else 0)
-    reach = stdtrit(rows - 1, 0.975) * np.sqrt(variance)
-    return gains.mean(), gains.mean() - reach, gains.mean() + reach
+        return mean, -1.0, 1.0
+    variance = gains.mean(axis=0).var(ddof=1) / rows
+    if seeds > 1:
+        variance += gains.mean(axis=1).var(ddof=1) / seeds
+    margin = stdtrit(rows - 1, 0.975) * np.sqrt(variance)  # by Student's t
+    return mean, mean - margin, mean + margin
 
 
 def indicators(labels: Sequence[Label], classes: Sequence[str]) -> np.ndarray:
-    """[rows, classes]: whether the row has that class. A label that is none of the classes is left out."""
+    """bool [rows, classes]: whether the row has that class. A label that is none of the classes is left out."""
     numbers = {name: number for number, name in enumerate(classes)}
-    marks = np.zeros((len(labels), len(classes)), bool)
+    has_class = np.zeros((len(labels), len(classes)), bool)
     for row, label in enumerate(labels):
-        marks[row, [numbers[name] for name in classes_in(label) if name in numbers]] = True
-    return marks
+        for name in classes_in(label):
+            if name in numbers:
+                has_class[row, numbers[name]] = True
+    return has_class
 
 
 def score_model(model: Model, logits: Logits | Iterable[Logits], truth: Sequence[Label]) -> dict[str, Any]:
-    """The scores of the model's answers, with each view's own under `views`. An unknown label counts as missed.
+    """What `score` gives for the model's answers, with average precisions, and each view's scores under `views`.
 
-    The logits may come in blocks. A view answers with its likeliest labels, since the decision suits only their sum.
+    A view answers with its likeliest labels, since the decision suits only the sum of the views.
+
+    Args:
+        model: gives the fusion, the decision and the classes.
+        logits: by view, [rows, heads, classes], whole or in consecutive batches.
+        truth: each row's label. One that the model does not know counts as missed.
     """
+    task = model.fusion.task
+    unshifted = model.decision.unshifted
+    batches = [logits] if isinstance(logits, dict) else logits
     answers: list[Label] = []
-    answers_of_views: dict[str, list[Label]] = defaultdict(list)
+    view_answers: dict[str, list[Label]] = defaultdict(list)
     with TemporaryFile() as file:
         ranking = AveragePrecision(len(model.classes), file)
-        for block in [logits] if isinstance(logits, dict) else logits:
-            scores = model.fusion.scores(block)
-            is_true = indicators(truth[len(answers) : len(answers) + len(scores)], model.classes)
-            ranking.add(log_probabilities(scores, model.fusion.multilabel), is_true)
+        for batch in batches:
+            scores = model.fusion.scores(batch)
+            first = len(answers)
+            is_true = indicators(truth[first : first + len(scores)], model.classes)
+            ranking.add(task.log_probabilities(scores), is_true)
             answers += model.labels(scores)
-            for name, share in model.fusion.shares(block).items():
-                answers_of_views[name] += to_labels(model.decision.unshifted.targets(share), model.classes)
+            for view, share in model.fusion.shares(batch).items():
+                view_answers[view] += task.to_labels(unshifted.targets(share), model.classes)
         precisions = {model.classes[number]: value for number, value in ranking.of_each_class().items()}
 
     fused = score(truth, answers)
-    for name, scores_of_class in fused["classes"].items():
-        scores_of_class["average_precision"] = precisions.get(name, 0.0) if scores_of_class["rows"] else None
-    present = [each["average_precision"] for each in fused["classes"].values() if each["rows"]]
-    views = {name: score(truth, labels) for name, labels in answers_of_views.items()}
-    for scores_of_view in views.values():
-        del scores_of_view["classes"]
+    true_class_precisions = []
+    for name, class_scores in fused["classes"].items():
+        class_scores["average_precision"] = None
+        if class_scores["rows"] > 0:
+            class_scores["average_precision"] = precisions.get(name, 0.0)
+            true_class_precisions.append(class_scores["average_precision"])
+
+    views = {}
+    for view, labels in view_answers.items():
+        views[view] = score(truth, labels)
+        del views[view]["classes"]
     return {
         "rows": len(truth),
-        "multilabel": model.fusion.multilabel,
+        "multilabel": task.multilabel,
         **fused,
-        "average_precision": sum(present) / max(1, len(present)),
+        "average_precision": _mean(true_class_precisions),
         "never_predicted": sorted(set(model.classes) - count_classes(answers).keys()),
         "views": views,
     }
+
+
+def _mean(values: Sequence[float]) -> float:
+    """The mean, or 0 of no values."""
+    return sum(values) / max(1, len(values))

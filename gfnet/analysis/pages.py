@@ -13,4 +13,6 @@ _TEMPLATES.filters["thousands"] = lambda count: f"{count:,}"
 
 
 def render(page: str, **values: Any) -> bytes:
-    return _TEMPLATES.get_template(f"{page}.html").render(values).encode(errors="replace")
+    """The UTF-8 of `templates/PAGE.html`, filled with these values. A lone surrogate becomes "?"."""
+    template = _TEMPLATES.get_template(f"{page}.html")
+    return template.render(values).encode(errors="replace")

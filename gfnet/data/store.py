@@ -1,96 +1,157 @@
-"""Arrays as large as the corpus: written a block at a time, then mapped into memory, which the system can take back."""
+"""Arrays as large as the corpus: written a piece at a time, then mapped into memory, which the system can take back."""
 
 import gc
+import math
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from gfnet.data.ragged import Ragged, cut, offsets_of
-from gfnet.distributed import ALONE, Ranks
 from gfnet.errors import GfnetError
 
+if TYPE_CHECKING:
+    from gfnet.distributed import Ranks
+
 SCRATCH = ".gfnet-scratch"
-BLOCK_WORDS = 2**18, 2**20  # the least and the most, with each document counted as longer by this:
-DOCUMENT_WORDS = 128
+BLOCKS = 256  # that a corpus is cut into, as far as `BLOCK_WORDS` allows
+BLOCK_WORDS = 2**18, 2**20  # the least and the most in a block
+DOCUMENT_WORDS = 128  # each document counts as this much longer than it is
 PAGE = 2**16  # bytes: the largest memory page of x86, Arm and Power servers
 
-Pieces = Iterable[Sequence[np.ndarray]]  # each has a block of every column
+Pieces = Iterable[Sequence[np.ndarray]]  # each has the next rows of every column
 
 
-class _Column(NamedTuple):
+@dataclass
+class _Column:
+    """An array in a file."""
+
     file: IO[bytes]
     dtype: np.dtype
-    shape: tuple[int, ...]
+    row_shape: tuple[int, ...]
+    rows: int = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.row_shape)
+
+    def append(self, array: np.ndarray) -> None:
+        flat = np.ascontiguousarray(array, self.dtype).ravel()
+        self.file.write(flat.view(np.uint8).data)
+        self.file.flush()
+        self.rows += len(array)
 
     def mapped(self) -> np.ndarray:
-        if not np.prod(self.shape):
-            return np.empty(self.shape, self.dtype)
-        return np.asarray(np.memmap(self.file, self.dtype, "r+", shape=self.shape))
+        shape = (self.rows, *self.row_shape)
+        if 0 in shape:  # an empty file cannot be mapped
+            return np.empty(shape, self.dtype)
+        return np.asarray(np.memmap(self.file, self.dtype, "r+", shape=shape))
 
 
 class Store:
-    def __init__(self, ranks: Ranks = ALONE, folder: Path | None = None) -> None:
-        """With several ranks, the folder is one that they share."""
-        self.ranks, self.folder, self._files = ranks, folder, 0
+    """Builds large arrays in scratch files, for one rank or for all of them together.
+
+    Args:
+        ranks: those of the run. By default, this process alone.
+        folder: for the files. Several ranks need one that they share. By default, the system's temporary folder.
+
+    Example:
+        >>> [numbers] = Store().own([np.arange(size)] for size in (2, 3))
+        >>> numbers.tolist()
+        [0, 1, 0, 1, 2]
+    """
+
+    def __init__(self, ranks: "Ranks | None" = None, folder: Path | None = None) -> None:
+        self._ranks = ranks
+        self.folder = folder
+        self._shared_files = 0
+
+    @property
+    def ranks(self) -> "Ranks":
+        """The ranks that share the work."""
+        if self._ranks is not None:
+            return self._ranks
+        from gfnet.distributed import ALONE  # it brings torch, which importing the features must not
+
+        return ALONE
 
     def blocks(self, rows: np.ndarray, documents: Ragged) -> list[np.ndarray]:
-        """This rank's share of the rows, in at least one block. The blocks are the same for any number of ranks."""
-        costs = documents.offsets[rows + 1] - documents.offsets[rows] + DOCUMENT_WORDS
-        blocks = cut(rows, costs, int(np.clip(costs.sum() // 256, *BLOCK_WORDS)))
-        first, last = (-(-len(blocks) * rank // self.ranks.size) for rank in (self.ranks.rank, self.ranks.rank + 1))
-        return blocks[first:last] or [rows[:0]]
+        """This rank's share of the rows, in at least one block. The blocks are the same for any number of ranks.
+
+        Args:
+            rows: numbers of documents.
+            documents: the words of all documents, whose lengths decide where the blocks end.
+        """
+        lengths = documents.offsets[rows + 1] - documents.offsets[rows]
+        costs = lengths + DOCUMENT_WORDS
+        budget = np.clip(costs.sum() // BLOCKS, *BLOCK_WORDS)
+        blocks = cut(rows, costs, int(budget))
+
+        ranks = self.ranks
+        first = math.ceil(len(blocks) * ranks.rank / ranks.size)
+        end = math.ceil(len(blocks) * (ranks.rank + 1) / ranks.size)
+        return blocks[first:end] or [rows[:0]]
 
     def own(self, pieces: Pieces) -> list[np.ndarray]:
-        """The columns, whole, for this rank alone. There is at least one piece. The files have no names."""
+        """Each column's pieces end to end, for this rank alone, in files without names. There is at least one piece."""
         with self._spooled(pieces) as columns:
             return [column.mapped() for column in columns]
 
     def join(self, pieces: Pieces) -> list[np.ndarray]:
-        """The columns of all ranks, one after the other, for all to read. A rank reads only the pages that it needs."""
+        """As `own`, but each column has the rows of all ranks in order. A rank reads only the pages that it needs."""
         if self.ranks.size == 1:
             return self.own(pieces)
         with self._spooled(pieces) as columns:
-            counts = np.array(self.ranks.all_gather([column.shape[0] for column in columns]))
-            return [self._joined(column, offsets_of(own)) for column, own in zip(columns, counts.T, strict=True)]
+            row_counts = np.array(self.ranks.all_gather([column.rows for column in columns]))  # [ranks, columns]
+            joined = []
+            for column, counts in zip(columns, row_counts.T, strict=True):
+                joined.append(self._join_column(column, offsets_of(counts)))
+            return joined
 
     def join_rows(self, blocks: Iterable[Ragged]) -> Ragged:
-        return self.ragged(*self.join((block.values, block.lengths) for block in blocks))
+        """The rows of every rank's blocks, in order."""
+        values, lengths = self.join((block.values, block.lengths) for block in blocks)
+        return self.ragged(values, lengths)
 
     def ragged(self, values: np.ndarray, lengths: np.ndarray) -> Ragged:
-        return Ragged(values, *self.own([[offsets_of(lengths)]]))
+        """The values in rows of these lengths, whose offsets are kept in a file."""
+        [offsets] = self.own([[offsets_of(lengths)]])
+        return Ragged(values, offsets)
 
     @contextmanager
     def _spooled(self, pieces: Pieces) -> Iterator[list[_Column]]:
+        """Writes each column to a temporary file, with the type and the row shape of its first piece."""
         columns: list[_Column] = []
         with self._writing(), ExitStack() as files:
             for piece in pieces:
-                for array in piece[len(columns) :]:
-                    new = files.enter_context(tempfile.TemporaryFile(dir=self.folder))
-                    columns.append(_Column(new, array.dtype, (0, *array.shape[1:])))
-                for number, ((file, dtype, shape), array) in enumerate(zip(columns, piece, strict=True)):
-                    file.write(np.ascontiguousarray(array, dtype).ravel().view(np.uint8).data)
-                    file.flush()
-                    columns[number] = _Column(file, dtype, (shape[0] + len(array), *shape[1:]))
+                if not columns:
+                    for array in piece:
+                        file = files.enter_context(tempfile.TemporaryFile(dir=self.folder))
+                        columns.append(_Column(file, array.dtype, array.shape[1:]))
+                for column, array in zip(columns, piece, strict=True):
+                    column.append(array)
             yield columns
 
-    def _joined(self, column: _Column, offsets: np.ndarray) -> np.ndarray:
+    def _join_column(self, column: _Column, offsets: np.ndarray) -> np.ndarray:
         """The ranks' parts of a column in one file, where rank r has the rows from `offsets[r]`."""
         assert self.folder is not None
-        self._files += 1
-        path, row_bytes = self.folder / str(self._files), column.dtype.itemsize * int(np.prod(column.shape[1:]))
-        if len(set(self.ranks.all_gather(column.dtype))) > 1:
+        self._shared_files += 1
+        path = self.folder / str(self._shared_files)
+        dtypes = set(self.ranks.all_gather(column.dtype))
+        if len(dtypes) > 1:
             raise TypeError("the ranks' columns differ in type")
 
-        self._write_whole_pages(path, column.file, (offsets * row_bytes).tolist())
+        bounds = offsets * column.row_bytes
+        self._write_whole_pages(path, column.file, bounds.tolist())
         with path.open("rb+") as file:
-            return _Column(file, column.dtype, (int(offsets[-1]), *column.shape[1:])).mapped()
+            whole = _Column(file, column.dtype, column.row_shape, rows=int(offsets[-1]))
+            return whole.mapped()
 
     def _write_whole_pages(self, path: Path, part: IO[bytes], bounds: list[int]) -> None:
         """Copies each rank's part to the bytes from `bounds[rank]`, in such a way that no two ranks write one page.
@@ -100,19 +161,24 @@ class Store:
         """
         rank = self.ranks.rank
         part.seek(0)
-        heads = self.ranks.all_gather(part.read(-bounds[rank] % PAGE))
-        begins_a_page = [start + len(head) < end for head, (start, end) in zip(heads, pairwise(bounds), strict=True)]
+        head = part.read(-bounds[rank] % PAGE)
+        heads = self.ranks.all_gather(head)
+
+        def begins_a_page(other: int) -> bool:
+            return bounds[other] + len(heads[other]) < bounds[other + 1]
 
         def write() -> None:
-            with self._writing(), os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as shared:
-                if not begins_a_page[rank]:
-                    return
-                shared.seek(bounds[rank] + len(heads[rank]))
-                shutil.copyfileobj(part, shared)
-                for later in range(rank + 1, self.ranks.size):
-                    shared.write(heads[later])
-                    if begins_a_page[later]:
-                        break
+            with self._writing():
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)  # without truncating the others' bytes
+                with os.fdopen(descriptor, "wb") as shared:
+                    if not begins_a_page(rank):
+                        return
+                    shared.seek(bounds[rank] + len(head))
+                    shutil.copyfileobj(part, shared)
+                    for later in range(rank + 1, self.ranks.size):
+                        shared.write(heads[later])
+                        if begins_a_page(later):
+                            break
 
         self.ranks.on_all_ranks(write)
 
@@ -121,31 +187,43 @@ class Store:
         try:
             yield
         except OSError as error:
-            raise GfnetError(f"cannot keep scratch files in {self.folder or tempfile.gettempdir()}: {error}") from error
+            folder = self.folder or tempfile.gettempdir()
+            raise GfnetError(f"cannot keep scratch files in {folder}: {error}") from error
 
 
 @contextmanager
-def open_store(ranks: Ranks, out: Path | None) -> Iterator[Store]:
-    """Keeps its files on the disk of `out`. One process leaves none, even if it is killed."""
+def open_store(ranks: "Ranks", out: Path | None) -> Iterator[Store]:
+    """A store whose files lie on the disk of `out`, and are removed afterwards. Every rank calls this.
+
+    A single process leaves no file, even if it is killed.
+    """
     if out is not None and ranks.rank == 0:
         shutil.rmtree(out / SCRATCH, ignore_errors=True)  # a killed run's
     if ranks.size == 1:
-        yield Store(ranks, out and next(path for path in (out, *out.absolute().parents) if path.exists()))
+        yield Store(ranks, None if out is None else _nearest_existing(out))
         return
 
-    def make() -> Path:
-        if out is None:
-            return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=Path.cwd()))
-        (out / SCRATCH).mkdir(0o700, parents=True, exist_ok=True)
-        return out / SCRATCH
-
-    folder = ranks.on_main_rank(make)
+    folder = ranks.on_main_rank(lambda: _make_shared_folder(out))
     try:
-        if not all(ranks.all_gather(folder.is_dir())):
+        is_visible = ranks.all_gather(folder.is_dir())
+        if not all(is_visible):
             raise GfnetError(f"{folder.parent} must be on a file system that all ranks share")
         yield Store(ranks, folder)
         gc.collect()  # NFS cannot remove the folder while a rank maps a file in it
-        ranks.all_gather(None)
+        ranks.all_gather(None)  # waits until every rank has let go
     finally:
         if ranks.rank == 0:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _nearest_existing(folder: Path) -> Path:
+    candidates = [folder, *folder.absolute().parents]
+    return next(path for path in candidates if path.exists())
+
+
+def _make_shared_folder(out: Path | None) -> Path:
+    if out is None:
+        return Path(tempfile.mkdtemp(prefix=SCRATCH, dir=Path.cwd()))
+    folder = out / SCRATCH
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

@@ -1,11 +1,16 @@
-"""Sums the views' logits, with weights fitted on held-out documents."""
+"""Sums the views' logits, with weights fitted on held-out documents.
 
-from collections.abc import Iterator, Mapping, Sequence
+A view has one or more *heads*, each with logits [documents, classes]. A *line* is one way to combine some heads:
+a weight for each of them, followed by an offset.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, xlogy
+
+from gfnet.data.task import Task, task_named, task_of
 
 TEMPERATURE_PRIOR = 1.0  # the pull of a head's own scale towards 1, in documents' worth of evidence
 SHARE_PRIOR = 20.0  # and that of the heads' shares towards their usual proportions
@@ -13,82 +18,27 @@ LEAST = 1e-3  # keeps the order of the classes when a few held-out documents all
 SCORES_AT_ONCE = 2**16
 
 
-class _Evidence:
-    """The held-out labels, as cases: a document, or in a multi-label corpus each class of each document.
-
-    The targets are smoothed by one case's worth, so that a held-out set without a mistake does not claim certainty.
-    """
-
-    def __init__(self, labels: np.ndarray, classes: int) -> None:
-        self.labels = labels
-        self.classes = classes
-        self.multilabel = labels.ndim > 1
-        self.cases = labels.size
-        answers = 2 if self.multilabel else classes
-        self._floor = 1 / answers / (self.cases + 1)
-        self._peak = self.cases / (self.cases + 1)
-
-    @property
-    def loss_of_guessing(self) -> float:
-        """For each case."""
-        if not self.multilabel:
-            return np.log(self.classes)
-        yes = self._floor + self._peak * self.labels.mean()
-        return -xlogy(yes, yes) - xlogy(1 - yes, 1 - yes)
-
-    def loss(self, heads: Sequence[np.ndarray], line: np.ndarray) -> tuple[float, np.ndarray]:
-        """The summed cross-entropy and its gradient. `line` has a weight for each head, and then an offset."""
-        value, gradient = 0.0, np.zeros(len(line))
-        for rows in self._blocks():
-            terms = np.stack([head[rows] for head in heads], dtype=np.float64)
-            scores = np.einsum("h,hnc->nc", line[:-1], terms) + line[-1]
-            if self.multilabel:
-                targets = self._floor + self._peak * self.labels[rows]
-                value -= (log_expit(scores) - (1 - targets) * scores).sum()
-                errors = expit(scores) - targets
-            else:
-                targets = np.full(scores.shape, self._floor)
-                targets[np.arange(len(scores)), self.labels[rows]] += self._peak
-                log_p = log_softmax(scores, axis=1)
-                value -= (targets * log_p).sum()
-                errors = np.exp(log_p) - targets
-            gradient += np.append(np.einsum("hnc,nc->h", terms, errors), errors.sum())
-        return value, gradient
-
-    def _blocks(self) -> Iterator[slice]:
-        size = max(1, SCORES_AT_ONCE // self.classes)
-        return (slice(first, first + size) for first in range(0, len(self.labels), size))
-
-
-def _fit_line(
-    evidence: _Evidence, heads: Sequence[np.ndarray], basis: np.ndarray, pull: np.ndarray, centre: np.ndarray
-) -> np.ndarray:
-    """The mix of the lines in `basis` that minimises the loss plus a quadratic form `pull` around `centre`.
-
-    A share whose centre is zero is an offset, and may be negative.
-    """
-    from scipy.optimize import minimize
-
-    def objective(mix: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = evidence.loss(heads, mix @ basis)
-        restoring = pull @ (mix - centre)
-        return value + restoring @ (mix - centre) / 2, basis @ gradient + restoring
-
-    return minimize(objective, centre, jac=True, bounds=[(LEAST if middle else None, None) for middle in centre]).x
-
-
-def _calibrate(evidence: _Evidence, head: np.ndarray) -> np.ndarray:
-    """The scale and the offset of one head alone. With one label a row, an offset would change nothing."""
-    free = 2 if evidence.multilabel else 1
-    basis = np.eye(2)[:free]
-    return _fit_line(evidence, [head], basis, TEMPERATURE_PRIOR * np.eye(free), np.eye(free)[0]) @ basis
-
-
 @dataclass(frozen=True)
 class Fusion:
-    weights: dict[str, list[float]]  # one for each head of each view
-    offsets: dict[str, float]  # of each view, in a multi-label model
-    class_bias: list[float]  # the log of each class's weight
+    """A weighted sum of the views' logits. Its fields are stored in a model's `gfnet.json`.
+
+    The methods take `logits`: by view, [documents, heads, classes].
+
+    Attributes:
+        weights: by view, one for each head.
+        offsets: by view. They are zero with one label a document.
+        class_bias: [classes], the log of each class's weight.
+        multilabel: names the task.
+
+    Example:
+        >>> logits = {"word": np.array([[[2.0, 0.0]], [[0.0, 1.0]]])}
+        >>> Fusion.fit(logits, np.array([0, 1])).probabilities(logits).argmax(1).tolist()
+        [0, 1]
+    """
+
+    weights: dict[str, list[float]]
+    offsets: dict[str, float]
+    class_bias: list[float]
     multilabel: bool
 
     @classmethod
@@ -98,65 +48,158 @@ class Fusion:
         With little evidence, a head's share stays in proportion to what it gains over guessing.
 
         Args:
-            logits: each view's [documents, heads, classes].
+            logits: each view's [documents, heads, classes], of held-out documents.
             labels: [documents] class numbers, or [documents, classes] of 0 and 1.
-            class_bias: is added to the fused scores afterwards.
+            class_bias: [classes], added to the fused scores afterwards.
         """
-        from scipy.linalg import block_diag
-
-        heads = [view[:, head] for view in logits.values() for head in range(view.shape[1])]
+        heads = []
+        head_views = []
+        for name, view_logits in logits.items():
+            for number in range(view_logits.shape[1]):
+                heads.append(view_logits[:, number])
+                head_views.append(name)
         classes = heads[0].shape[1]
-        evidence = _Evidence(labels, classes)
-        lines = np.stack([_calibrate(evidence, head) for head in heads])
-        losses = np.array([evidence.loss([head], line)[0] for head, line in zip(heads, lines, strict=True)])
-        gains = np.maximum(LEAST, evidence.loss_of_guessing - losses / evidence.cases)
-        usual = gains / gains.sum()
-        pull = SHARE_PRIOR * (np.eye(len(heads)) - np.outer(usual, usual) / (usual @ usual))
-        scales, offsets = lines.T
-        basis = np.column_stack([np.diag(scales), offsets])
-        if evidence.multilabel:  # the sum gets an offset of its own, which every head takes a part of
-            basis = np.vstack([basis, np.eye(len(heads) + 1)[-1]])
-            pull = block_diag(pull, TEMPERATURE_PRIOR)
-            usual = np.append(usual, 0)
-        shares, common_offset = np.split(_fit_line(evidence, heads, basis, pull, usual), [len(heads)])
-        offsets = shares * (offsets + common_offset.sum() / shares.sum())
+        held_out = _HeldOut(labels, classes)
 
-        view_of = np.repeat(list(logits), [view.shape[1] for view in logits.values()])
-        return cls(
-            weights={name: (shares * scales)[view_of == name].tolist() for name in logits},
-            offsets={name: float(offsets[view_of == name].sum()) for name in logits},
-            class_bias=np.broadcast_to(class_bias, classes).tolist(),
-            multilabel=evidence.multilabel,
-        )
+        lines = np.stack([_calibrate(held_out, head) for head in heads])
+        head_weights, head_offsets = _mix_heads(held_out, heads, lines)
+
+        weights = {}
+        offsets = {}
+        for name in logits:
+            in_view = np.array(head_views) == name
+            weights[name] = head_weights[in_view].tolist()
+            offsets[name] = float(head_offsets[in_view].sum())
+        bias = np.broadcast_to(class_bias, classes)
+        return cls(weights, offsets, bias.tolist(), held_out.task.multilabel)
+
+    @property
+    def task(self) -> Task:
+        """The task that the fusion was fitted for."""
+        return task_named(self.multilabel)
 
     def shares(self, logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Each view's term of the sum: [documents, heads, classes] becomes [documents, classes]."""
-        return {name: self._share(name, view) for name, view in logits.items()}
+        """By view, [documents, classes]: its term of the sum."""
+        return {name: self._share(name, view_logits) for name, view_logits in logits.items()}
 
     def scores(self, logits: Mapping[str, np.ndarray]) -> np.ndarray:
-        return sum((self._share(name, view) for name, view in logits.items()), np.array(self.class_bias))
+        """[documents, classes]: the fused logits, with the class bias."""
+        scores = np.array(self.class_bias)
+        for name, view_logits in logits.items():
+            scores = scores + self._share(name, view_logits)
+        return scores
 
     def probabilities(self, logits: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.exp(log_probabilities(self.scores(logits), self.multilabel))
+        """[documents, classes]: the probability that each document has each class."""
+        return self.task.probabilities(self.scores(logits))
 
-    def _share(self, name: str, logits: np.ndarray) -> np.ndarray:
-        return np.einsum("h,nhc->nc", self.weights[name], logits) + self.offsets[name]
-
-
-def log_probabilities(scores: np.ndarray, multilabel: bool) -> np.ndarray:
-    return log_expit(scores) if multilabel else log_softmax(scores, axis=1)
-
-
-def likeliest(scores: np.ndarray, multilabel: bool) -> np.ndarray:
-    """The targets that are more likely than any others."""
-    return (scores > 0).astype(np.int8) if multilabel else scores.argmax(1)
+    def _share(self, name: str, view_logits: np.ndarray) -> np.ndarray:
+        weighted = np.einsum("h,nhc->nc", self.weights[name], view_logits)
+        return weighted + self.offsets[name]
 
 
 def accuracy_and_loss(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """A row of several labels is right only if all of them are."""
-    right = (likeliest(scores, labels.ndim > 1) == labels).reshape(len(labels), -1).all(1)
-    if labels.ndim > 1:
-        truth = log_expit(np.where(labels, scores, -scores))
+    """`Task.accuracy_and_loss` of scores [documents, classes], for the task that these targets belong to."""
+    return task_of(labels).accuracy_and_loss(scores, labels)
+
+
+class _HeldOut:
+    """The held-out targets, which judge a line."""
+
+    def __init__(self, targets: np.ndarray, classes: int) -> None:
+        self.targets = targets
+        self.classes = classes
+        self.task = task_of(targets)
+        self._smoothing = self.task.smoothing(targets, classes)
+
+    def loss(self, heads: Sequence[np.ndarray], line: np.ndarray) -> tuple[float, np.ndarray]:
+        """The summed, smoothed cross-entropy of the heads under that line, and its gradient by the line."""
+        weights = line[:-1]
+        offset = line[-1]
+        total = 0.0
+        gradient = np.zeros(len(line))
+        rows_at_once = max(1, SCORES_AT_ONCE // self.classes)
+        for first in range(0, len(self.targets), rows_at_once):
+            rows = slice(first, first + rows_at_once)
+            logits = np.stack([head[rows] for head in heads], dtype=np.float64)
+            scores = np.einsum("h,hnc->nc", weights, logits) + offset
+            loss, score_gradients = self.task.smoothed_loss(scores, self.targets[rows], self._smoothing)
+            total += loss
+            gradient[:-1] += np.einsum("hnc,nc->h", logits, score_gradients)
+            gradient[-1] += score_gradients.sum()
+        return total, gradient
+
+    def gain_over_guessing(self, head: np.ndarray, line: np.ndarray) -> float:
+        """By how much one head lowers the loss of each case."""
+        loss, _ = self.loss([head], line)
+        return self.task.loss_of_guessing(self.targets, self.classes) - loss / self.targets.size
+
+
+def _calibrate(held_out: _HeldOut, head: np.ndarray) -> np.ndarray:
+    """The best line for one head alone: its scale, and its offset if the task has any use for one."""
+    if held_out.task.has_offsets:
+        basis = np.eye(2)
+        prior_mean = np.array([1.0, 0.0])
     else:
-        truth = np.take_along_axis(log_softmax(scores, axis=1), labels[:, None], axis=1)
-    return float(right.mean()), float(-truth.sum(dtype=float) / len(labels))
+        basis = np.array([[1.0, 0.0]])
+        prior_mean = np.array([1.0])
+    prior_precision = TEMPERATURE_PRIOR * np.eye(len(basis))
+    return _fit_mix(held_out, [head], basis, prior_mean, prior_precision) @ basis
+
+
+def _mix_heads(held_out: _HeldOut, heads: Sequence[np.ndarray], lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and the offsets, both [heads], of the best mix of heads whose own lines are [heads, 2]."""
+    from scipy.linalg import block_diag
+
+    count = len(heads)
+    scales, offsets = lines.T
+    basis = np.column_stack([np.diag(scales), offsets])  # row h is head h, calibrated, as a line over all heads
+
+    gains = [held_out.gain_over_guessing(head, line) for head, line in zip(heads, lines, strict=True)]
+    positive_gains = np.maximum(LEAST, gains)
+    prior_mean = positive_gains / positive_gains.sum()
+    # The prior holds the shares to these proportions, and leaves their overall size free.
+    along_the_mean = np.outer(prior_mean, prior_mean) / (prior_mean @ prior_mean)
+    prior_precision = SHARE_PRIOR * (np.eye(count) - along_the_mean)
+
+    if held_out.task.has_offsets:  # the sum gets an offset of its own, which every head takes a part of
+        offset_alone = np.append(np.zeros(count), 1.0)
+        basis = np.vstack([basis, offset_alone])
+        prior_mean = np.append(prior_mean, 0.0)
+        prior_precision = block_diag(prior_precision, TEMPERATURE_PRIOR)
+
+    mix = _fit_mix(held_out, heads, basis, prior_mean, prior_precision)
+    shares = mix[:count]
+    if held_out.task.has_offsets:
+        offsets = offsets + mix[count] / shares.sum()
+    return shares * scales, shares * offsets
+
+
+def _fit_mix(
+    held_out: _HeldOut,
+    heads: Sequence[np.ndarray],
+    basis: np.ndarray,
+    prior_mean: np.ndarray,
+    prior_precision: np.ndarray,
+) -> np.ndarray:
+    """[lines]: the most probable mix of the lines in `basis`, under a Gaussian prior.
+
+    Args:
+        held_out: the targets.
+        heads: each [documents, classes].
+        basis: [lines, heads + 1].
+        prior_mean: [lines]. Where it is zero the line is an offset, whose part may be negative. No other's may.
+        prior_precision: [lines, lines].
+    """
+    from scipy.optimize import minimize
+
+    def objective(mix: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, line_gradient = held_out.loss(heads, mix @ basis)
+        deviation = mix - prior_mean
+        prior_gradient = prior_precision @ deviation
+        penalty = prior_gradient @ deviation / 2
+        return loss + penalty, basis @ line_gradient + prior_gradient
+
+    lower_bounds = [None if mean == 0 else LEAST for mean in prior_mean]
+    bounds = [(lower, None) for lower in lower_bounds]
+    return minimize(objective, prior_mean, jac=True, bounds=bounds).x
