@@ -2,6 +2,7 @@
 
 import ast
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 from gfnet.data.corpus import Corpus
@@ -19,19 +20,29 @@ PACKAGES = (
     "xml",
 )
 MIN_WORDS = 12
+DOCUMENTED_NODES = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+FORMULA_STARTS = ("=", "+", "-", "@")  # a spreadsheet would run such a text
 
 
 def standard_library_corpus() -> Corpus:
-    """Parses the sources, so nothing is imported. A package that this Python lacks is left out."""
-    labels: dict[str, str | None] = {}
+    """Each distinct docstring on one line, with its package. A package that this Python lacks is left out."""
+    package_of: dict[str, str | None] = {}
     for package in PACKAGES:
-        root = Path(sysconfig.get_path("stdlib"), package)
-        for file in sorted(root.rglob("*.py")):
-            if "test" in file.relative_to(root).parts:
-                continue
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                    words = (ast.get_docstring(node) or "").split()
-                    if len(words) >= MIN_WORDS and words[0][0] not in "=+-@":  # a formula, to a spreadsheet
-                        labels.setdefault(" ".join(words), package)
-    return Corpus(list(labels), list(labels.values()))
+        for docstring in _docstrings_in(package):
+            words = docstring.split()
+            text = " ".join(words)
+            if len(words) >= MIN_WORDS and not text.startswith(FORMULA_STARTS):
+                package_of.setdefault(text, package)
+    return Corpus(list(package_of.keys()), list(package_of.values()))
+
+
+def _docstrings_in(package: str) -> Iterator[str]:
+    """Parses the package's sources apart from its tests, so that nothing is imported."""
+    root = Path(sysconfig.get_path("stdlib"), package)
+    for file in sorted(root.rglob("*.py")):
+        if "test" in file.relative_to(root).parts:
+            continue
+        tree = ast.parse(file.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, DOCUMENTED_NODES):
+                yield ast.get_docstring(node) or ""

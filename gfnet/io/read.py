@@ -8,44 +8,15 @@ from typing import Any
 from gfnet.data.corpus import Corpus
 from gfnet.data.labels import Label
 from gfnet.errors import GfnetError
-from gfnet.io.cells import as_labels, as_texts, labels_in_columns
-from gfnet.io.columns import by_name, guess
-from gfnet.io.formats.sources import STANDARD_INPUT, TABLES, open_table, suffix_of
+from gfnet.io.cells import as_texts
+from gfnet.io.columns import choose_columns
+from gfnet.io.formats.sources import STANDARD_INPUT, TABLE_SUFFIXES, open_table, suffix_of
 from gfnet.io.formats.table import AmbiguousTable, Options, Table
+from gfnet.io.labels import as_labels, labels_in_columns
 from gfnet.io.spellings import merge_spellings
 from gfnet.progress import log
 
-JOINT = "\n\n"  # between text columns; it ends a sentence
-
-
-def _name(table: Table, column: int) -> str:
-    return table.names[column] or str(column + 1)
-
-
-def _where(table: Table, column: int) -> str:
-    return f"column {_name(table, column)!r} in {table.source}"
-
-
-def _columns(table: Table, options: Options, labels: bool | None) -> tuple[list[int], list[int]]:
-    texts, marks = table.find_all(options.text), table.find_all(options.label) if labels is not False else []
-    if set(texts) & set(marks or (by_name(table, "label", []) if labels and len(table.names) == 2 else ())):
-        raise GfnetError(f"{table.source}: the text and the label are the same column; pass --text and --label")
-    texts = texts or [guess(table, "text", marks or by_name(table, "label", []))]
-    try:
-        return texts, marks if marks or labels is False else [guess(table, "label", texts)]
-    except GfnetError as error:
-        if labels:
-            raise
-        log.warning("no labels were found: %s", error)
-        return texts, []
-
-
-def _labels(table: Table, columns: list[int], separator: str | None) -> list[Label | None]:
-    if len(columns) > 1:
-        return labels_in_columns({_name(table, i).strip(): table.columns[i] for i in columns}, table.source)
-    if not columns:
-        return [None] * len(table.columns[0])
-    return as_labels(table.columns[columns[0]], _where(table, columns[0]), separator)
+TEXT_SEPARATOR = "\n\n"  # between text columns; it ends a sentence
 
 
 def read_corpus(
@@ -56,42 +27,115 @@ def read_corpus(
     usual: Mapping[str, Any] | None = None,
     **given: Any,
 ) -> Corpus:
-    """Reads a file, a folder, `-` or a `datasets` name, under the `Options` given.
+    """Reads a corpus in any of the formats that docs/data.md lists.
 
-    With `labels` false, any label column is left unread, and with None there need not be one.
-    `usual` is another corpus's `reading`, which holds here too as far as the table has those columns.
-    A label that differs from one of the `classes` only in its spelling becomes that class.
+    Args:
+        source: A file, a folder, `-` for standard input, or a name that `datasets` loads.
+        labels: True if there must be a label column, None if there may be one, and False to leave any unread.
+        classes: A label that differs from one of these only in its spelling becomes that class.
+        usual: Another corpus's `reading`, which holds here too as far as this table has those columns.
+        **given: Fields of `Options`, which say what the file leaves ambiguous.
+
+    Raises:
+        GfnetError: With the cause and its cure, if the source is damaged or can be read in several ways.
+
+    Example:
+        >>> train = read_corpus("train.csv", text=["title", "body"])
+        >>> new = read_corpus("new.csv", labels=False, usual=train.reading)
     """
     try:
         corpus = _read(source, labels, usual or {}, given)
     except AmbiguousTable as error:
-        is_plain_file = source == STANDARD_INPUT or (Path(source).is_file() and suffix_of(source) not in TABLES)
-        if not labels or not is_plain_file or given.get("line_format"):
-            raise
-        raise GfnetError(f"{error}; or if it is no table, pass a --line-format such as '{{label}} {{text}}'") from error
+        if labels and _may_be_lines(source) and not given.get("line_format"):
+            advice = "or if it is no table, pass a --line-format such as '{label} {text}'"
+            raise GfnetError(f"{error}; {advice}") from error
+        raise
     if corpus.reading["exact_labels"]:
         return corpus
     return replace(corpus, labels=merge_spellings(source, corpus.labels, classes))
 
 
+def _may_be_lines(source: str) -> bool:
+    """Whether the source is a file whose name does not call it a table."""
+    if source == STANDARD_INPUT:
+        return True
+    return Path(source).is_file() and suffix_of(source) not in TABLE_SUFFIXES
+
+
 def _read(source: str, labels: bool | None, usual: Mapping[str, Any], given: Mapping[str, Any]) -> Corpus:
-    options = Options(**given)
-    wider = {role: [*getattr(options, role), *usual.get(role, ())] for role in ("text", "label")}
-    table = open_table(source, replace(options, **wider), bool(labels))  # type: ignore[arg-type]
+    table = open_table(source, _options_for_opening(usual, given), needs_labels=bool(labels))
     if not table.columns or not table.columns[0]:
         raise GfnetError(f"{source} has no rows")
-    known = {role: usual[role] for role in wider if role in usual and all(map(table.has, usual[role]))}
-    options = Options(**{**usual, "text": (), "label": (), **known, **{k: v for k, v in given.items() if v}})
+    options = _options_for_table(table, usual, given)
+    text_columns, label_columns = choose_columns(table, options, labels)
+    usual_text = usual.get("text", ())
+    if len(usual_text) > len(text_columns) and not given.get("text"):
+        log.warning("the model was trained on the columns %s together, which %s lacks", usual_text, source)
 
-    texts, marks = _columns(table, options, labels)
-    if len(usual.get("text", ())) > len(texts) and not given.get("text"):
-        log.warning("the model was trained on the columns %s together, which %s lacks", usual["text"], source)
-    parts = [as_texts(table.columns[i], _where(table, i)) for i in texts]
-    joined = parts[0] if len(parts) == 1 else [JOINT.join(filter(None, own)) for own in zip(*parts, strict=True)]
-    log.info("%s: %s rows of %s", source, f"{len(joined):,}", ", ".join(repr(_name(table, i)) for i in texts + marks))
+    texts = _read_texts(table, text_columns)
+    titles = [repr(table.title(column)) for column in text_columns + label_columns]
+    log.info("%s: %s rows of %s", source, f"{len(texts):,}", ", ".join(titles))
+    kept = {table.title(column): table.columns[column] for column in table.find_all(options.keep)}
+    return Corpus(
+        texts,
+        labels=_read_labels(table, label_columns, options.label_separator),
+        kept=kept,
+        reading=_options_to_remember(table, options, text_columns, label_columns),
+    )
+
+
+def _options_for_opening(usual: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+    """The given options with the usual columns added, since any of those names marks a row as the header."""
+    options = Options(**given)
+    text = [*options.text, *usual.get("text", ())]
+    label = [*options.label, *usual.get("label", ())]
+    return replace(options, text=text, label=label)
+
+
+def _options_for_table(table: Table, usual: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+    """The usual options as far as the table has their columns, overridden by the given ones."""
+    fields = dict(usual)
+    for role in ("text", "label"):
+        names = usual.get(role, ())
+        if not all(table.has(name) for name in names):
+            del fields[role]
+    for field, value in given.items():
+        if value:
+            fields[field] = value
+    return Options(**fields)
+
+
+def _options_to_remember(table: Table, options: Options, texts: list[int], labels: list[int]) -> dict[str, Any]:
+    """The options that would read a like file alike. Columns without names are left to be found again."""
     reading: dict[str, Any] = {"label_separator": options.label_separator, "exact_labels": options.exact_labels}
-    for role, columns in (("text", texts), ("label", marks)):
-        if columns and all(table.names[i] for i in columns):
-            reading[role] = [table.names[i] for i in columns]
-    kept = {_name(table, i): table.columns[i] for i in table.find_all(options.keep)}
-    return Corpus(joined, _labels(table, marks, options.label_separator), kept, reading)
+    for role, columns in (("text", texts), ("label", labels)):
+        names = [table.names[column] for column in columns]
+        if names and all(names):
+            reading[role] = names
+    return reading
+
+
+def _read_texts(table: Table, columns: list[int]) -> list[str]:
+    """Each row's text, which joins its filled cells in these columns."""
+    parts = [as_texts(table.columns[column], _describe(table, column)) for column in columns]
+    if len(parts) == 1:
+        return parts[0]
+    texts = []
+    for cells in zip(*parts, strict=True):
+        filled = filter(None, cells)
+        texts.append(TEXT_SEPARATOR.join(filled))
+    return texts
+
+
+def _read_labels(table: Table, columns: list[int], separator: str | None) -> list[Label | None]:
+    if not columns:
+        return [None] * len(table.columns[0])
+    if len(columns) == 1:
+        column = columns[0]
+        return as_labels(table.columns[column], _describe(table, column), separator)
+    cells_by_title = {table.title(column).strip(): table.columns[column] for column in columns}
+    return labels_in_columns(cells_by_title, table.source)
+
+
+def _describe(table: Table, column: int) -> str:
+    return f"column {table.title(column)!r} in {table.source}"

@@ -8,34 +8,57 @@ from gfnet.errors import GfnetError
 from gfnet.io.formats.table import Table
 
 
-def _table(source: str, table: Any) -> Table:
-    """Class numbers become their names where `datasets` recorded them; -1 is its mark for no label."""
-    columns = [column.to_pylist() for column in table.columns]
-    if b"huggingface" in (table.schema.metadata or {}):
-        import datasets
-
-        for i, feature in enumerate(datasets.Features.from_arrow_schema(table.schema).values()):
-            if isinstance(feature, datasets.ClassLabel):
-                columns[i] = [None if value is None or value < 0 else feature.names[value] for value in columns[i]]
-            elif isinstance(getattr(feature, "feature", None), datasets.ClassLabel):
-                columns[i] = [values and feature.feature.int2str(values) for values in columns[i]]
-    return Table(source, table.column_names, columns)
-
-
 def read_parquet(source: str, data: bytes) -> Table:
+    """Reads a Parquet file's bytes. `source` names the file in messages."""
     try:
-        return _table(source, pyarrow.parquet.read_table(pyarrow.BufferReader(data)))
+        arrow_table = pyarrow.parquet.read_table(pyarrow.BufferReader(data))
+        return _to_table(source, arrow_table)
     except (pyarrow.ArrowException, OSError) as error:
         raise GfnetError(f"{source} is not a readable Parquet file: {error}") from error
 
 
 def read_dataset(source: str, split: str) -> Table:
-    """`name`, `name:split` or `name:subset:split`."""
+    """Loads a dataset from the hub or from a folder of tables.
+
+    Args:
+        source: `name`, `name:split` or `name:subset:split`.
+        split: The split to load if the source names none.
+    """
     import datasets
 
-    name, *parts = source.split(":", 2)
+    path_and_subset = source.split(":", 2)
+    if len(path_and_subset) > 1:
+        split = path_and_subset.pop()
     try:
-        dataset = datasets.load_dataset(name, *parts[:-1], split=parts[-1] if parts else split)
+        dataset = datasets.load_dataset(*path_and_subset, split=split)
     except Exception as error:  # the hub, fsspec and the builders share no base class
         raise GfnetError(f"{source} is neither a file nor a dataset that loads: {error}") from error
-    return _table(source, dataset.with_format("arrow")[:])
+    return _to_table(source, dataset.with_format("arrow")[:])
+
+
+def _to_table(source: str, arrow_table: pyarrow.Table) -> Table:
+    columns = [column.to_pylist() for column in arrow_table.columns]
+    metadata = arrow_table.schema.metadata or {}
+    if b"huggingface" in metadata:
+        import datasets
+
+        features = datasets.Features.from_arrow_schema(arrow_table.schema)
+        for column, feature in enumerate(features.values()):
+            columns[column] = _with_class_names(columns[column], feature)
+    return Table(source, arrow_table.column_names, columns)
+
+
+def _with_class_names(values: list[Any], feature: Any) -> list[Any]:
+    """Replaces class numbers by the names that `datasets` recorded for them, if it did. Its -1 means no label."""
+    from datasets import ClassLabel
+
+    if isinstance(feature, ClassLabel):
+        names = []
+        for number in values:
+            is_labelled = number is not None and number >= 0
+            names.append(feature.names[number] if is_labelled else None)
+        return names
+    item_feature = getattr(feature, "feature", None)  # a list has one
+    if isinstance(item_feature, ClassLabel):
+        return [item_feature.int2str(numbers) if numbers else numbers for numbers in values]
+    return values

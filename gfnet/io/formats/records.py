@@ -1,85 +1,154 @@
 """JSON and JSON Lines."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from gfnet.errors import GfnetError
-from gfnet.io.formats.annotations import chosen, with_plain_labels
-from gfnet.io.formats.table import Options, Table, names_in, plain
+from gfnet.io.formats.annotations import Record, unwrap_choices, with_plain_labels
+from gfnet.io.formats.table import Options, Table, names_in, normalise_name
 
 # Objects with ever new keys would make a table of quadratic size. So past this many fields, a rare one is no column.
 ALL_FIELDS_UP_TO = 64
-RARE = 0.01  # of the records
-
-
-def _documents(source: str, text: str) -> list[Any]:
-    """Values one after another, however they are laid out on lines."""
-    decoder, values, place = json.JSONDecoder(strict=False), list[Any](), 0
-    while (place := json.decoder.WHITESPACE.match(text, place).end()) < len(text):  # type: ignore[attr-defined]
-        try:
-            value, place = decoder.raw_decode(text, start := place)
-        except (ValueError, RecursionError) as error:
-            line = getattr(error, "lineno", 1) if not values else text.count("\n", 0, start) + 1
-            raise GfnetError(f"{source}: line {line} is not valid JSON") from error
-        values.append(value)
-    return values
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in record.items():
-        value = chosen(value)
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _records_in(source: str, whole: dict[str, Any]) -> list[Any]:
-    """Of a file that is one object: pandas' layouts, records under a key, columns, or a single record."""
-    values = list(whole.values())
-    if isinstance(whole.get("columns"), list) and isinstance(whole.get("data"), list):
-        return [dict(zip(whole["columns"], row, strict=False)) for row in whole["data"]]
-    tables = [name for name, value in whole.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    if len(tables) > 1:
-        raise GfnetError(f"{source} holds several tables, under {', '.join(map(repr, tables))}; save one to a file")
-    if tables:
-        return whole[tables[0]]
-    if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
-    if values and all(isinstance(value, dict) for value in values):
-        if not all(key.isdecimal() for key in values[0]):
-            return [{"key": key, **value} for key, value in whole.items()]
-        rows = dict.fromkeys(key for value in values for key in value)
-        return [{name: column.get(row) for name, column in whole.items()} for row in rows]
-    return [whole]
-
-
-def _column_names(records: list[dict[str, Any]], options: Options) -> list[str]:
-    counts = Counter(name for record in records for name in record)
-    if len(counts) <= ALL_FIELDS_UP_TO:
-        return list(counts)
-    wanted = options.known_names | names_in(options.keep)
-    return [name for name, count in counts.items() if count > RARE * len(records) or plain(str(name)) in wanted]
-
-
-def _is_spacy_pair(record: Any) -> bool:
-    return isinstance(record, list) and len(record) == 2 and isinstance(record[1], dict) and "cats" in record[1]
+RARE_SHARE = 0.01  # of the records
+NOT_WHITESPACE = re.compile(r"[^ \t\n\r]")
 
 
 def read_json(source: str, text: str, options: Options) -> Table:
-    """A string alone is a text, and an array's places are unnamed columns."""
-    records = _documents(source, text)
-    if len(records) == 1 and isinstance(whole := records[0], list | dict):
-        records = whole if isinstance(whole, list) else _records_in(source, whole)
+    """Reads records that are objects, strings or arrays. A string is a text, and an array's items are unnamed columns.
+
+    Args:
+        source: Names the file in messages.
+        text: One JSON value that holds the records, or one record after another.
+        options: A rare field is a column only if they name it.
+    """
+    records = _parse_values(source, text)
+    if len(records) == 1:
+        records = _records_within(source, records[0])
     if all(isinstance(record, str) for record in records):
         return Table.of(source, {"text": records})
     if all(map(_is_spacy_pair, records)):
-        records = [{"text": own_text, **annotations} for own_text, annotations in records]
-    if all(isinstance(record, list) and len(record) == len(records[0]) for record in records):
-        return Table(source, [""] * len(records[0]), list(map(list, zip(*records, strict=True))))
+        records = [{"text": row_text, **annotations} for row_text, annotations in records]
+    if _are_lists_of_one_length(records):
+        columns = [list(column) for column in zip(*records, strict=True)]
+        return Table(source, [""] * len(columns), columns)
+    return _table_of_objects(source, records, options)
+
+
+def _parse_values(source: str, text: str) -> list[Any]:
+    """Parses values that follow one another, however they are laid out on lines."""
+    decoder = json.JSONDecoder(strict=False)
+    values: list[Any] = []
+    end = 0
+    while True:
+        next_character = NOT_WHITESPACE.search(text, end)
+        if next_character is None:
+            return values
+        start = next_character.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            line = getattr(error, "lineno", 1)
+            if values:  # the parser notices a record that was cut short only on the next line
+                line = text.count("\n", 0, start) + 1
+            raise GfnetError(f"{source}: line {line} is not valid JSON") from error
+        values.append(value)
+
+
+def _records_within(source: str, whole: Any) -> list[Any]:
+    """The records in a file's only value: an array, pandas' layouts, records under a key, columns, or one record."""
+    if isinstance(whole, list):
+        return whole
+    if not isinstance(whole, dict) or not whole:
+        return [whole]
+
+    names = whole.get("columns")
+    rows = whole.get("data")
+    if isinstance(names, list) and isinstance(rows, list):  # pandas' `split`
+        return [dict(zip(names, row, strict=False)) for row in rows]
+
+    table_keys = [key for key, value in whole.items() if _is_list_of_objects(value)]
+    if len(table_keys) > 1:
+        listed = ", ".join(map(repr, table_keys))
+        raise GfnetError(f"{source} holds several tables, under {listed}; save one to a file")
+    if table_keys:
+        return whole[table_keys[0]]
+
+    values = list(whole.values())
+    if _are_lists_of_one_length(values):  # a list for each column
+        rows = zip(*values, strict=True)
+        return [dict(zip(whole, row, strict=True)) for row in rows]
+    if all(isinstance(value, dict) for value in values):
+        return _records_of_nested_objects(whole)
+    return [whole]
+
+
+def _records_of_nested_objects(whole: dict[str, Record]) -> list[Record]:
+    """Each inner object is a record, unless its keys are row numbers, as in pandas' `columns`."""
+    first_inner = next(iter(whole.values()))
+    if not all(key.isdecimal() for key in first_inner):
+        return [{"key": key, **record} for key, record in whole.items()]
+    row_numbers = dict.fromkeys(chain.from_iterable(whole.values()))
+    records = []
+    for row in row_numbers:
+        records.append({name: column.get(row) for name, column in whole.items()})
+    return records
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+
+
+def _are_lists_of_one_length(values: list[Any]) -> bool:
+    if not all(isinstance(value, list) for value in values):
+        return False
+    lengths = set(map(len, values))
+    return len(lengths) == 1
+
+
+def _is_spacy_pair(record: Any) -> bool:
+    """Whether the record is `[text, {"cats": ...}]`."""
+    if not isinstance(record, list) or len(record) != 2:
+        return False
+    return isinstance(record[1], dict) and "cats" in record[1]
+
+
+def _table_of_objects(source: str, records: list[Any], options: Options) -> Table:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise GfnetError(f"{source}: record {number} is not a JSON object")
-    records = with_plain_labels(source, records)
-    flat = [dict(_flat(record)) if dict in map(type, record.values()) else record for record in records]
-    names = _column_names(flat, options)
-    return Table.of(source, {str(name): [record.get(name) for record in flat] for name in names})
+    flat_records = []
+    for record in with_plain_labels(source, records):
+        is_nested = dict in map(type, record.values())
+        flat_records.append(_flatten(record) if is_nested else record)
+    columns = {}
+    for name in _column_names(flat_records, options):
+        columns[str(name)] = [record.get(name) for record in flat_records]
+    return Table.of(source, columns)
+
+
+def _flatten(record: Record, prefix: str = "") -> Record:
+    """The record with each nested field under a name such as `outer.inner`."""
+    flat = {}
+    for name, value in record.items():
+        value = unwrap_choices(value)
+        if isinstance(value, dict):
+            flat.update(_flatten(value, prefix=f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _column_names(records: list[Record], options: Options) -> list[str]:
+    counts = Counter(chain.from_iterable(records))
+    if len(counts) <= ALL_FIELDS_UP_TO:
+        return list(counts)
+    wanted = options.known_names | names_in(options.keep)
+    names = []
+    for name, count in counts.items():
+        is_common = count > RARE_SHARE * len(records)
+        if is_common or normalise_name(str(name)) in wanted:
+            names.append(name)
+    return names
