@@ -1,9 +1,12 @@
+import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
+from gfnet import TextClassifier
 from gfnet.cli.arguments import build_parser
 from gfnet.cli.inputs import read_config
 from gfnet.config import Config, Section, changed_settings, fields, make_config, parse_assignment, register_view_name
@@ -117,3 +120,22 @@ def test_a_registered_view_can_be_named_and_follows_the_training_schedule(monkey
 def test_a_name_that_would_be_misread_is_refused(name):
     with pytest.raises(ValueError, match=re.escape(repr(name))):
         register_view_name(name)
+
+
+@pytest.mark.parametrize(("assignments", "refusal"), [([], None), (["word.learning_rate=0.02"], "word.learning_rate")])
+def test_a_released_checkpoint_resumes_with_the_rates_that_it_had(gfnet, tmp_path, monkeypatch, assignments, refusal):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/released/format-1", tmp_path / "copy"))
+    # What the release wrote when it was given training.learning_rate=0.01.
+    file = Path("checkpoint/checkpoints/00000002/run.json")
+    run = json.loads(file.read_text())
+    run["identity"]["the setting training.learning_rate"] = 0.01
+    file.write_text(json.dumps(run))
+
+    arguments = json.loads(Path("expected.json").read_text())["checkpoint"]["arguments"]
+    command = ["train", *arguments, "training.learning_rate=0.01", *assignments, "--out", "checkpoint", "--resume"]
+    if refusal:
+        assert f"{refusal} changed from 0.005 to 0.02" in gfnet(*command, fails=True)
+        return
+    gfnet(*command)
+    settings = TextClassifier.load("checkpoint").settings
+    assert rates_of(make_config(settings)) == [0.01, 5e-3, 1.5e-3]

@@ -14,59 +14,91 @@ TOLERANCE = 1e-4  # on the spread of the projected gradient
 MAX_PASSES = 1000
 
 
-@compiled(nogil=True, fastmath={"reassoc", "contract"})
-def _descend(features: tuple, signs: ndarray, costs: ndarray, weights: ndarray) -> None:
-    """The last weight is the bias. Rows that are far outside the margin sit out until the rest have settled."""
-    values, terms, offsets, squares = features
-    rows = len(signs)
-    alphas, order, active, bar = np.zeros(rows), np.arange(rows), rows, np.inf
-    np.random.seed(0)
-    for _ in range(MAX_PASSES):
-        np.random.shuffle(order[:active])
-        highest, lowest, place = -np.inf, np.inf, 0
-        while place < active:
-            row, score = order[place], weights[-1]
-            for entry in range(offsets[row], offsets[row + 1]):
-                score += values[entry] * weights[np.uint32(terms[entry])]
-            ridge = 0.5 / costs[int(signs[row] > 0)]
-            slope = signs[row] * score - 1 + ridge * alphas[row]
-            if alphas[row] == 0 and slope > bar:
-                active -= 1
-                order[place], order[active] = order[active], row
-                continue
-            projected = slope if alphas[row] > 0 else min(slope, 0)
-            highest, lowest, place = max(highest, projected), min(lowest, projected), place + 1
-            if projected != 0:
-                change = max(-alphas[row], -slope / (squares[row] + 1 + ridge))
-                alphas[row] += change
-                weights[-1] += change * signs[row]
-                for entry in range(offsets[row], offsets[row + 1]):
-                    weights[np.uint32(terms[entry])] += change * signs[row] * values[entry]
-        bar = highest if highest > 0 else np.inf
-        if max(highest, 0) - min(lowest, 0) <= TOLERANCE:
-            if active == rows:
-                return
-            active, bar = rows, np.inf
+def solve_svms(values: ndarray, terms: Ragged, width: int, members: Ragged, costs: ndarray) -> ndarray:
+    """float32 [classes, width + 1]: each class's weights, followed by its bias.
+
+    Args:
+        values: [entries] of a sparse matrix, whose rows are of unit length or empty.
+        terms: for each row, the columns of its entries.
+        width: the number of columns.
+        members: for each class, the rows that have it.
+        costs: [classes, 2], of a mistake on a row that lacks the class, and on one that has it.
+    """
+    squared_norms = np.minimum(terms.lengths, 1).astype(np.int8)
+    matrix = (values, terms.values, terms.offsets, squared_norms)
+    solved = np.zeros((len(members), width + 1), np.float32)
+    work_of_a_class = 1 + len(values)
+    work_offsets = range(0, (len(members) + 1) * work_of_a_class, work_of_a_class)
+    run_rows(_solve_classes, work_offsets, matrix, (members.values, members.offsets), costs, solved)
+    return solved
 
 
 @compiled(nogil=True)
-def _solve(first: int, last: int, features: tuple, members: tuple, costs: ndarray, solved: ndarray) -> None:
+def _solve_classes(first: int, last: int, matrix: tuple, members: tuple, costs: ndarray, solved: ndarray) -> None:
+    """Fills the rows `first` to `last` of `solved`."""
+    member_rows, member_offsets = members
+    _, _, _, squared_norms = matrix
     for number in range(first, last):
-        signs, weights = np.full(len(features[3]), -1, np.int8), np.zeros(solved.shape[1])
-        signs[members[0][members[1][number] : members[1][number + 1]]] = 1
-        _descend(features, signs, costs[number], weights)
+        positives = member_rows[member_offsets[number] : member_offsets[number + 1]]
+        signs = np.full(len(squared_norms), -1, np.int8)
+        signs[positives] = 1
+        weights = np.zeros(solved.shape[1])
+        _descend(matrix, signs, costs[number], weights)
         for term in range(len(weights)):
             solved[number, term] = weights[term]
 
 
-def solve_svms(values: ndarray, terms: Ragged, width: int, members: Ragged, costs: ndarray) -> ndarray:
-    """[classes, width + 1], from rows of unit or no length, each class's rows, and the costs [classes, 2].
+@compiled(nogil=True, fastmath={"reassoc", "contract"})
+def _descend(matrix: tuple, signs: ndarray, costs: ndarray, weights: ndarray) -> None:
+    """Solves one SVM into `weights`, whose last entry is the bias. `signs` [rows] are the labels, as -1 and 1.
 
-    A class's costs are those of a mistake on the other rows and on its own.
+    Each row has a dual variable, alpha, and a pass minimises over one alpha at a time. Rows that are far outside the
+    margin sit out until the rest have settled, which the paper calls shrinking.
     """
-    solved = np.zeros((len(members), width + 1), np.float32)
-    features, each = (values, terms.values, terms.offsets, (terms.lengths > 0).astype(np.int8)), 1 + len(values)
-    run_rows(
-        _solve, range(0, (len(members) + 1) * each, each), features, (members.values, members.offsets), costs, solved
-    )
-    return solved
+    values, terms, offsets, squared_norms = matrix
+    rows = len(signs)
+    alphas = np.zeros(rows)
+    order = np.arange(rows)  # the active rows come first
+    active = rows
+    shrink_above = np.inf
+    np.random.seed(0)
+    for _ in range(MAX_PASSES):
+        np.random.shuffle(order[:active])
+        highest = -np.inf  # of this pass's projected gradients
+        lowest = np.inf
+        index = 0
+        while index < active:
+            row = order[index]
+            sign = signs[row]
+            score = weights[-1]
+            for entry in range(offsets[row], offsets[row + 1]):
+                score += values[entry] * weights[np.uint32(terms[entry])]  # unsigned, to skip a check for negatives
+            cost = costs[1] if sign > 0 else costs[0]
+            ridge = 0.5 / cost
+            gradient = sign * score - 1 + ridge * alphas[row]
+
+            if alphas[row] == 0 and gradient > shrink_above:
+                active -= 1
+                order[index] = order[active]
+                order[active] = row
+                continue
+            index += 1
+
+            projected = gradient if alphas[row] > 0 else min(gradient, 0)
+            highest = max(highest, projected)
+            lowest = min(lowest, projected)
+            if projected != 0:
+                curvature = squared_norms[row] + 1 + ridge  # the 1 is the bias's
+                change = max(-alphas[row], -gradient / curvature)
+                alphas[row] += change
+                weights[-1] += change * sign
+                for entry in range(offsets[row], offsets[row + 1]):
+                    weights[np.uint32(terms[entry])] += change * sign * values[entry]
+
+        shrink_above = highest if highest > 0 else np.inf
+        spread = max(highest, 0) - min(lowest, 0)
+        if spread <= TOLERANCE:
+            if active == rows:
+                return
+            active = rows
+            shrink_above = np.inf

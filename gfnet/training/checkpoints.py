@@ -12,7 +12,6 @@ whole, never shards, so that any engine on any number of ranks can read them.
 """
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -24,6 +23,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from gfnet.config import Config, flatten
+from gfnet.disk import flush_to_disk
 from gfnet.distributed import Ranks
 from gfnet.encoders.cache import fingerprint, hash_weights
 from gfnet.encoders.encoder import Encoder
@@ -31,12 +31,23 @@ from gfnet.errors import GfnetError
 from gfnet.progress import log
 
 FORMAT_VERSION = 2
-FOLDER, LATEST = "checkpoints", "latest"
-OWN_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
+FOLDER = "checkpoints"
+LATEST = "latest"
+CHECKPOINT_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
 # These change how a step is computed but not what it computes, so a run may resume under other values.
-FREE_SETTINGS = {"cache", "zero", "deepspeed", "checkpoint_minutes", "tuning.batch_tokens", "tuning.recompute"}
-FREE_SETTINGS |= {"precision", *Config.OF_THE_MACHINE}
-FREE_SETTINGS |= {"optimize", "as_classes", "folds"}  # more folds only follow the same earlier ones
+FREE_SETTINGS = {
+    *Config.OF_THE_MACHINE,
+    "cache",
+    "zero",
+    "deepspeed",
+    "checkpoint_minutes",
+    "precision",
+    "tuning.batch_tokens",
+    "tuning.recompute",
+    "optimize",
+    "as_classes",
+    "folds",  # more folds only follow the same earlier ones
+}
 ENCODERS = "the encoders' weights"
 
 Tensors = dict[str, Tensor]
@@ -44,82 +55,81 @@ Tensors = dict[str, Tensor]
 
 def identity(config: Config) -> dict[str, Any]:
     """The settings that a checkpoint must share with the run that resumes it, under the names that a refusal gives."""
-    return {f"the setting {name}": value for name, value in flatten(config).items() if name not in FREE_SETTINGS}
-
-
-def _from_format_1(run: dict[str, Any], encoders: Sequence[Encoder]) -> dict[str, Any]:
-    """Format 1 hashed each encoder together with its arithmetic, which tied it to one kind of device.
-
-    It also has no loss scale, for which a position has a default.
-    """
-    facts = dict(run["identity"])
-    saved = facts.get(ENCODERS, {}).get("hash", [])
-    if len(saved) == len(encoders) and all(
-        any(digest == fingerprint(encoder, arithmetic) for arithmetic in ("int16", "bf16", "fp32"))
-        for digest, encoder in zip(saved, encoders, strict=True)
-    ):
-        facts[ENCODERS] = _hashes(encoders)
-    return run | {"format_version": 2, "identity": facts}
-
-
-def _hashes(encoders: Sequence[Encoder]) -> dict[str, list[str]]:
-    return {"hash": [hash_weights(encoder) for encoder in encoders]}
-
-
-def _read(folder: Path) -> tuple[int, dict[str, Any]]:
-    try:
-        number = int((folder / LATEST).read_text())
-        run = json.loads((folder / f"{number:08}" / "run.json").read_bytes())
-        if run["format_version"] <= FORMAT_VERSION:
-            return number, run | {"identity": dict(run["identity"])}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
-    raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
-
-
-def saved_parts(out: Path) -> int | None:
-    return _read(out / FOLDER)[1]["identity"].get("the setting parts") if has_checkpoint(out) else None
+    facts = {}
+    for key, value in flatten(config).items():
+        if key not in FREE_SETTINGS:
+            facts[_fact_name(key)] = value
+    return facts
 
 
 def has_checkpoint(out: Path) -> bool:
+    """Whether the output folder holds a run that can be resumed."""
     return (out / FOLDER / LATEST).is_file()
 
 
+def saved_parts(out: Path) -> int | None:
+    """The number of parts of the corpus graph in the output folder's checkpoint, if it has one."""
+    return _saved_facts(out).get(_fact_name("parts"))
+
+
+def with_saved_rates(config: Config, out: Path) -> Config:
+    """The settings under which the output folder's checkpoint goes on with the rates that it was started with.
+
+    In a run that an earlier version started, the gated views are at their default rates although the user set
+    `training.learning_rate`. The same command now gives them that rate, and would be refused.
+    """
+    facts = _saved_facts(out)
+    shared_rate = config.training.learning_rate
+    if facts.get(_fact_name("training.learning_rate")) != shared_rate:
+        return config
+    for view in Config.GATED:
+        section = getattr(config, view)
+        default_rate = type(section)().learning_rate
+        saved_rate = facts.get(_fact_name(f"{view}.learning_rate"))
+        if section.learning_rate == shared_rate and saved_rate == default_rate != shared_rate:
+            if view in config.views:
+                log.info("%s.learning_rate stays at %g, with which the run was started", view, saved_rate)
+            section = section.model_copy(update={"learning_rate": saved_rate})
+            config = config.model_copy(update={view: section})
+    return config
+
+
 def remove_checkpoints(out: Path) -> None:
-    """Leaves alone whatever else a user keeps in that folder."""
+    """Removes the output folder's checkpoints, and leaves alone whatever else a user keeps among them."""
     folder = out / FOLDER
     (folder / LATEST).unlink(missing_ok=True)
-    _prune(folder, None)
-    for path in (*folder.glob("fold-*.safetensors"), *folder.glob("refit-*.safetensors")):
-        path.unlink()
+    _prune(folder, kept=None)
+    for pattern in ("fold-*.safetensors", "refit-*.safetensors"):
+        for path in list(folder.glob(pattern)):
+            path.unlink()
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
 
 
-def _prune(folder: Path, kept: str | None) -> None:
-    for path in folder.glob("[0-9]" * 8):
-        if path.name != kept and all(OWN_FILES.fullmatch(file.name) for file in path.glob("[!.]*")):
-            shutil.rmtree(path, ignore_errors=True)  # NFS refuses while another program reads it; the next call retries
-
-
-def _flush(*paths: Path) -> None:
-    for path in paths:
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
-
-
 class Checkpoints:
-    """Every rank makes the same calls. Without a folder, nothing is kept."""
+    """Writes and reads the checkpoints of one run. Every rank makes the same calls.
+
+    Args:
+        out: the output folder. Without one, nothing is kept.
+        facts: JSON values, by name, that a checkpoint must share with the run that resumes it.
+        encoders: before any tuning. A checkpoint resumes only with the same weights.
+        ranks: those of the run.
+        resume: whether to go on from the folder's checkpoint. Otherwise that is removed.
+
+    Raises:
+        GfnetError: if the checkpoint is damaged, or belongs to another run.
+    """
 
     def __init__(
         self, out: Path | None, facts: Mapping[str, Any], encoders: Sequence[Encoder], ranks: Ranks, resume: bool
     ) -> None:
-        """A checkpoint resumes only under the same `facts` and untuned `encoders`."""
-        self.folder, self.ranks = out and out / FOLDER, ranks
-        self._number = 0
+        self.folder = None if out is None else out / FOLDER
+        self.ranks = ranks
+        self._number = 0  # of the latest checkpoint
         self._run: dict[str, Any] = {"format_version": FORMAT_VERSION, "finished": {}, "job": None}
         if out is None:
             return
+
         self._run["identity"] = {**facts, ENCODERS: _hashes(encoders)}
         if not resume:
             ranks.on_main_rank(lambda: remove_checkpoints(out))
@@ -127,45 +137,70 @@ class Checkpoints:
             self._adopt(out / FOLDER, encoders)
         else:
             log.info("%s holds no checkpoint, so the run starts from the beginning", out)
-        if len(set(ranks.all_gather(self._number))) > 1:
+        numbers = set(ranks.all_gather(self._number))
+        if len(numbers) > 1:
             raise GfnetError(f"the ranks see different checkpoints; {out} must be on a file system that they share")
 
     def finished(self, job: str) -> tuple[int, Tensors] | None:
-        """The epoch that the job kept, and its weights."""
-        if job not in self._run["finished"]:
+        """The epoch that the job kept and its weights, or None if it has not finished."""
+        kept_epochs = self._run["finished"]
+        if job not in kept_epochs:
             return None
-        return self._run["finished"][job], self._load(f"{job}.safetensors")
+        return kept_epochs[job], self._load(f"{job}.safetensors")
 
     def under_way(self, job: str) -> tuple[dict[str, Any], Tensors] | None:
+        """The position and the state that `save` was given, or None unless the latest checkpoint is within this job."""
         if self._run["job"] != job:
             return None
-        return self._run["position"], self._load(f"{self._number:08}/state.safetensors")
+        state = self._load(f"{_subfolder(self._number)}/state.safetensors")
+        return self._run["position"], state
 
     def bank(self, part: int) -> Tensor:
-        return self._load(f"{self._number:08}/bank-{part}.safetensors")["bank"]
+        """The document vectors of one part of the corpus graph, as of the latest checkpoint."""
+        tensors = self._load(f"{_subfolder(self._number)}/bank-{part}.safetensors")
+        return tensors["bank"]
 
     def save(self, job: str, position: dict[str, Any], state: Tensors, banks: Mapping[int, Tensor]) -> None:
-        """The first rank's state, and each rank's banks."""
-        files = {f"bank-{part}": {"bank": bank} for part, bank in banks.items()}
-        files |= {"state": state} if self.ranks.rank == 0 else {}
-        paths = {f"{self._number + 1:08}/{name}.safetensors": tensors for name, tensors in files.items()}
-        self._write({"job": job, "position": position}, paths)
+        """Writes a checkpoint within a job.
+
+        Args:
+            job: its name.
+            position: JSON values that say how far it has come.
+            state: the weights and the optimiser's state. Only the main rank's are written.
+            banks: by number, those of the parts that this rank owns.
+        """
+        subfolder = _subfolder(self._number + 1)
+        files = {}
+        for part, bank in banks.items():
+            files[f"{subfolder}/bank-{part}.safetensors"] = {"bank": bank}
+        if self.ranks.rank == 0:
+            files[f"{subfolder}/state.safetensors"] = state
+        self._write({"job": job, "position": position}, files)
 
     def finish(self, job: str, epoch: int, weights: Tensors) -> None:
-        files = {f"{job}.safetensors": weights} if self.ranks.rank == 0 else {}
-        self._write({"job": None, "finished": self._run["finished"] | {job: epoch}}, files)
+        """Writes a checkpoint after a job, with the epoch that it kept and the main rank's weights."""
+        files = {}
+        if self.ranks.rank == 0:
+            files[f"{job}.safetensors"] = weights
+        kept_epochs = self._run["finished"] | {job: epoch}
+        self._write({"job": None, "finished": kept_epochs}, files)
 
     def _adopt(self, folder: Path, encoders: Sequence[Encoder]) -> None:
-        self._number, run = _read(folder)
-        is_format_1 = run["format_version"] == 1  # whose labels were all kept as typed
+        """Takes over the saved run, unless any fact that it records has changed."""
+        self._number, run = _read_latest(folder)
+        is_format_1 = run["format_version"] == 1
         if is_format_1:
             run = _from_format_1(run, encoders)
-        saved = run["identity"]
         for name, value in self._run["identity"].items():
-            if saved.get(name, value) != value:
-                change = "" if isinstance(value, dict) else f" from {json.dumps(saved[name])} to {json.dumps(value)}"
-                hint = "; if they did not, pass --exact-labels" if is_format_1 and name == "the data's labels" else ""
-                raise GfnetError(f"cannot resume, because {name} changed{change}{hint}")
+            saved = run["identity"].get(name, value)
+            if saved == value:
+                continue
+            message = f"cannot resume, because {name} changed"
+            if not isinstance(value, dict):  # a hash would tell the user nothing
+                message += f" from {json.dumps(saved)} to {json.dumps(value)}"
+            if is_format_1 and name == "the data's labels":  # that format kept all labels as they were typed
+                message += "; if they did not, pass --exact-labels"
+            raise GfnetError(message)
         self._run = run
 
     def _load(self, name: str) -> Tensors:
@@ -176,34 +211,105 @@ class Checkpoints:
             raise GfnetError(f"the checkpoint in {self.folder} is damaged: {error}") from error
 
     def _write(self, changes: dict[str, Any], files: Mapping[str, Tensors]) -> None:
-        """Each rank writes its own files. Once all have, the first names the checkpoint as the latest."""
-        if (folder := self.folder) is None:
+        """Each rank writes its own files. Once all have, the main rank names the checkpoint as the latest."""
+        folder = self.folder
+        if folder is None:
             return
-        run, own = self._run | changes, folder / f"{self._number + 1:08}"
+        run = self._run | changes
+        subfolder = folder / _subfolder(self._number + 1)
 
         def write() -> None:
-            if not all(tensor.isfinite().all() for tensors in files.values() for tensor in tensors.values()):
-                raise GfnetError("the weights are no longer finite; lower the learning rate")
+            for tensors in files.values():
+                _check_finite(tensors)
             try:
-                own.mkdir(parents=True, exist_ok=True)
-                for file, tensors in files.items():
-                    save_file(tensors, folder / file)
-                    _flush(folder / file)
+                subfolder.mkdir(parents=True, exist_ok=True)
+                for name, tensors in files.items():
+                    save_file(tensors, folder / name)
+                    flush_to_disk(folder / name)
                 if self.ranks.rank == 0:
-                    (own / "run.json").write_text(json.dumps(run, indent=1))
-                    (own / LATEST).write_text(own.name)
-                    _flush(own / "run.json", own / LATEST)
+                    (subfolder / "run.json").write_text(json.dumps(run, indent=1))
+                    (subfolder / LATEST).write_text(subfolder.name)
+                    flush_to_disk(subfolder / "run.json", subfolder / LATEST)
             except (OSError, SafetensorError) as error:
                 raise GfnetError(f"cannot write a checkpoint to {folder}: {error}; make room and --resume") from error
 
         def publish() -> None:
-            (own / LATEST).replace(folder / LATEST)
-            _prune(folder, own.name)
+            (subfolder / LATEST).replace(folder / LATEST)
+            _prune(folder, kept=subfolder.name)
 
         try:
             self.ranks.on_all_ranks(write)
         except GfnetError:
-            shutil.rmtree(own, ignore_errors=True)
+            shutil.rmtree(subfolder, ignore_errors=True)
             raise
         self.ranks.on_main_rank(publish)
-        self._run, self._number = run, self._number + 1
+        self._run = run
+        self._number += 1
+
+
+def _fact_name(setting: str) -> str:
+    return f"the setting {setting}"
+
+
+def _subfolder(number: int) -> str:
+    return f"{number:08}"
+
+
+def _hashes(encoders: Sequence[Encoder]) -> dict[str, list[str]]:
+    return {"hash": [hash_weights(encoder) for encoder in encoders]}
+
+
+def _check_finite(tensors: Tensors) -> None:
+    for tensor in tensors.values():
+        if not tensor.isfinite().all():
+            raise GfnetError("the weights are no longer finite; lower the learning rate")
+
+
+def _saved_facts(out: Path) -> dict[str, Any]:
+    """The identity of the output folder's checkpoint. Empty if it has none."""
+    if not has_checkpoint(out):
+        return {}
+    _, run = _read_latest(out / FOLDER)
+    return run["identity"]
+
+
+def _read_latest(folder: Path) -> tuple[int, dict[str, Any]]:
+    """The latest checkpoint's number, and its `run.json`."""
+    try:
+        number = int((folder / LATEST).read_text())
+        file = folder / _subfolder(number) / "run.json"
+        run = json.loads(file.read_bytes())
+        if run["format_version"] <= FORMAT_VERSION:
+            run["identity"] = dict(run["identity"])  # fails here if it is missing or no mapping
+            return number, run
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GfnetError(f"the checkpoint in {folder} is damaged: {error}") from error
+    raise GfnetError(f"{folder} has the newer format {run['format_version']}; upgrade gfnet to resume it")
+
+
+def _from_format_1(run: dict[str, Any], encoders: Sequence[Encoder]) -> dict[str, Any]:
+    """The run in format 2.
+
+    Format 1 hashed each encoder together with its arithmetic, which tied it to one kind of device. It also has no loss
+    scale, for which a position has a default.
+    """
+    facts = dict(run["identity"])
+    digests = facts.get(ENCODERS, {}).get("hash", [])
+    if len(digests) == len(encoders) and all(map(_matches_format_1, digests, encoders)):
+        facts[ENCODERS] = _hashes(encoders)
+    return run | {"format_version": 2, "identity": facts}
+
+
+def _matches_format_1(digest: str, encoder: Encoder) -> bool:
+    return any(digest == fingerprint(encoder, arithmetic) for arithmetic in ("int16", "bf16", "fp32"))
+
+
+def _prune(folder: Path, kept: str | None) -> None:
+    """Removes the numbered subfolders other than `kept`, unless one holds a file that no checkpoint has."""
+    for subfolder in folder.glob("[0-9]" * 8):
+        if subfolder.name == kept:
+            continue
+        visible_files = subfolder.glob("[!.]*")
+        if all(CHECKPOINT_FILES.fullmatch(file.name) for file in visible_files):
+            # NFS refuses while another program reads it; the next call retries.
+            shutil.rmtree(subfolder, ignore_errors=True)

@@ -23,7 +23,7 @@ from gfnet.hardware import choose_device
 from gfnet.launch import launched, ranks_on_this_machine
 from gfnet.roll_call import RollCall
 
-# CPU ranks wait inside Gloo while the first reads the corpus. Gloo sees at once that a peer's process has ended.
+# CPU ranks wait inside Gloo while the main rank reads the corpus. Gloo sees at once that a peer's process has ended.
 GLOO_TIMEOUT = timedelta(hours=6)
 # Gloo's threads outlive their group. One that frees its last tensor while Python shuts down aborts the process.
 SECONDS_TO_SETTLE = 0.5
@@ -66,16 +66,19 @@ def _reporting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, distributed.DistError) or any(sign in str(error) for sign in SIGNS_OF_A_LOST_RANK):
+        has_a_sign = any(sign in str(error) for sign in SIGNS_OF_A_LOST_RANK)
+        if has_a_sign or isinstance(error, distributed.DistError):
             raise LostRank(first_line(error)) from error
         raise
 
 
 def _join(device: torch.device, timeout: timedelta) -> Ranks:
+    """Starts the process group, and among several GPU ranks a roll call with that time limit."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // ranks_on_this_machine()))
+        threads = torch.get_num_threads() // ranks_on_this_machine()
+        torch.set_num_threads(max(1, threads))
     _start_deepspeed(device, GLOO_TIMEOUT if device.type == "cpu" else timeout)
     atexit.register(time.sleep, SECONDS_TO_SETTLE)
     ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), distributed=True)
@@ -90,6 +93,7 @@ def _join(device: torch.device, timeout: timedelta) -> Ranks:
 
 
 def _start_deepspeed(device: torch.device, timeout: timedelta) -> None:
+    """Imports DeepSpeed quietly, and lets it start torch's process group."""
     os.environ.setdefault("DS_ACCELERATOR", device.type)  # or CPU ranks on a machine with GPUs would get NCCL
     with redirect_stdout(io.StringIO()):  # it lists the compiled operators that it lacks, and gfnet uses none
         import deepspeed
