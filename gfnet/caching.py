@@ -12,8 +12,12 @@ NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb"
 
 
 def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("GFNET_CACHE") or shared / "gfnet")
+    """`GFNET_CACHE`, or else `gfnet` in the user's cache folder. It may not exist yet."""
+    chosen = os.environ.get("GFNET_CACHE")
+    if chosen:
+        return Path(chosen)
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(user_cache, "gfnet")
 
 
 def folder_of_this_machine() -> Path:
@@ -25,6 +29,11 @@ def folder_of_this_machine() -> Path:
 
 
 def _file_system_of(path: Path) -> str:
-    types = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    """The type of the file system that holds the path, such as `ext4`, or "" if it is unknown."""
+    mounts = psutil.disk_partitions(all=True)
+    type_at = {Path(mount.mountpoint): mount.fstype for mount in mounts}
     path = path.resolve()
-    return next((types[folder] for folder in (path, *path.parents) if folder in types), "")
+    for folder in (path, *path.parents):
+        if folder in type_at:
+            return type_at[folder]
+    return ""

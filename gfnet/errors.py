@@ -6,14 +6,17 @@ class GfnetError(ValueError):
 
 
 class Stopped(GfnetError):
-    """SIGTERM arrived, and the run has saved what it can."""
+    """SIGTERM arrived, and the run has saved what it can. `checkpoints` is the folder it saved to, if any."""
 
     def __init__(self, checkpoints: object) -> None:
-        super().__init__("stopped by SIGTERM" + (f"; --resume goes on from {checkpoints}" if checkpoints else ""))
+        message = "stopped by SIGTERM"
+        if checkpoints:
+            message += f"; --resume goes on from {checkpoints}"
+        super().__init__(message)
 
 
 class LostRank(GfnetError):
-    """Another process of a distributed run has ended, or cannot be reached."""
+    """Another process of a distributed run has ended, or cannot be reached. `sign` says how that showed."""
 
     def __init__(self, sign: str) -> None:
         super().__init__(f"another rank has ended; --resume goes on from the last checkpoint ({sign})")

@@ -12,10 +12,14 @@ def launched() -> bool:
 
 
 def ranks_on_this_machine() -> int:
-    return int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    """The number of processes that the launcher started here, or 1 without a launcher."""
+    from_deepspeed = os.environ.get("LOCAL_SIZE")
+    from_torchrun = os.environ.get("LOCAL_WORLD_SIZE")
+    return int(from_deepspeed or from_torchrun or 1)
 
 
 def on_several_machines() -> bool:
+    """Whether some ranks of this run are on another machine."""
     return launched() and int(os.environ["WORLD_SIZE"]) > ranks_on_this_machine()
 
 
@@ -27,20 +31,27 @@ def keep_to_the_users_gpus() -> None:
     """
     if not launched() or not os.environ.get(VISIBLE):
         return
-    import psutil
-
-    try:
-        launchers = psutil.Process().parents()[:2]
-        if not launchers or DEEPSPEED_LAUNCHER not in launchers[0].cmdline():
-            return
-        users_list = launchers[0].environ().get(VISIBLE)
-        if users_list is None and len(launchers) > 1:
-            users_list = launchers[1].environ().get(VISIBLE)
-    except psutil.Error:  # under pdsh the second is sshd, which is not ours to read
-        return
+    users_list = _visible_to_deepspeed()
     if users_list is None:
         return
     allowed = users_list.split(",")
     given = os.environ[VISIBLE].split(",")
     if not set(given) <= set(allowed):
         os.environ[VISIBLE] = ",".join(allowed[: len(given)])
+
+
+def _visible_to_deepspeed() -> str | None:
+    """The CUDA_VISIBLE_DEVICES that `deepspeed` was started with, if it launched this process."""
+    import psutil
+
+    try:
+        launchers = psutil.Process().parents()[:2]
+        if not launchers or DEEPSPEED_LAUNCHER not in launchers[0].cmdline():
+            return None
+        for launcher in launchers:
+            environment = launcher.environ()
+            if VISIBLE in environment:
+                return environment[VISIBLE]
+    except psutil.Error:  # under pdsh the second is sshd, which is not ours to read
+        return None
+    return None

@@ -14,11 +14,14 @@ RUN_LOCK = ".gfnet-lock"
 
 
 def _lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> bool:
-    """False if another process holds the lock."""
+    """Locks an open file or folder. Returns False if another process holds the lock and `wait` is false."""
     try:
         import fcntl
 
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        operation = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        if not wait:
+            operation |= fcntl.LOCK_NB
+        fcntl.flock(descriptor, operation)
     except BlockingIOError:
         return False
     except (ImportError, OSError):
@@ -28,7 +31,12 @@ def _lock(descriptor: int, *, shared: bool = False, wait: bool = True) -> bool:
 
 @contextmanager
 def folder_locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
-    """Waits for its turn, and needs no right to write. Any number may hold a `shared` lock together."""
+    """Holds a lock on a folder, after waiting for its turn.
+
+    Args:
+        folder: The folder, which need not be writable.
+        shared: Whether other processes may hold a shared lock at the same time, as readers may.
+    """
     with ExitStack() as stack:
         with suppress(OSError):  # the folder is gone, which the caller will find out
             descriptor = os.open(folder, os.O_RDONLY)
@@ -39,8 +47,13 @@ def folder_locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
 
 @contextmanager
 def claimed_for_a_run(out: Path) -> Iterator[None]:
-    """Refuses a folder that another run has claimed. Folders that this made are removed again if they stay empty."""
-    made = [folder for folder in (out, *out.absolute().parents) if not folder.exists()]
+    """Makes a run's output folder and keeps other runs out of it. Folders that this made go again if they stay empty.
+
+    Raises:
+        GfnetError: If another run has claimed the folder, or it cannot be written.
+    """
+    folders = [out, *out.absolute().parents]
+    made = [folder for folder in folders if not folder.exists()]
     path = out / RUN_LOCK  # a file, for NFS shares only the locks of files among machines
     with ExitStack() as stack:
         stack.callback(_remove_if_empty, made)
@@ -49,7 +62,8 @@ def claimed_for_a_run(out: Path) -> Iterator[None]:
             file = stack.enter_context(path.open("a"))
         except OSError as error:
             raise GfnetError(f"cannot write to {out}: {error.strerror}") from error
-        if not (_lock(file.fileno(), wait=False) and _is_still_there(file.fileno(), path)):
+        is_locked = _lock(file.fileno(), wait=False)
+        if not is_locked or not _is_still_there(file.fileno(), path):
             raise GfnetError(f"another run is writing to {out}; wait for it, or choose another --out")
         try:
             yield
@@ -59,7 +73,7 @@ def claimed_for_a_run(out: Path) -> Iterator[None]:
 
 
 def _is_still_there(descriptor: int, path: Path) -> bool:
-    """A run that was just ending may have removed the file between its opening and its locking."""
+    """Whether the open file is still at the path. A run that was ending may have removed it before it was locked."""
     return path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
 
 

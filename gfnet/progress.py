@@ -13,22 +13,33 @@ log = logging.getLogger("gfnet")
 
 
 class _AboveBars(logging.Handler):
+    """Writes a log line without tearing a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         tqdm.write(self.format(record), file=sys.stderr)
 
 
 @contextmanager
 def showing_logs(shown: bool, level: int = logging.INFO) -> Iterator[None]:
-    """Otherwise the log is left to the caller's own set-up."""
-    before = log.handlers, log.propagate, log.level
+    """Sends gfnet's log to standard error within the `with` statement, and restores its set-up afterwards.
+
+    Args:
+        shown: If false, the log is left to the caller's own set-up.
+        level: The lowest level to show.
+    """
+    old_handlers = log.handlers
+    old_propagate = log.propagate
+    old_level = log.level
     if shown:
-        log.handlers, log.propagate = [_AboveBars()], False
+        log.handlers = [_AboveBars()]
+        log.propagate = False
         log.setLevel(level)
     try:
         yield
     finally:
-        log.handlers, log.propagate = before[:2]
-        log.setLevel(before[2])
+        log.handlers = old_handlers
+        log.propagate = old_propagate
+        log.setLevel(old_level)
 
 
 class _LoggedBar(tqdm):
@@ -40,9 +51,26 @@ class _LoggedBar(tqdm):
 
 
 def progress(description: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """A bar that shows along with the log's INFO level."""
-    options: dict[str, Any] = {"desc": description, "total": total, "unit": unit, "initial": done, "leave": False}
-    options["disable"] = not log.isEnabledFor(logging.INFO)
+    """A progress bar, which shows only if the log's INFO level does.
+
+    Args:
+        description: Stands before the bar.
+        total: The number of units of work.
+        unit: What one of them is called.
+        done: How many are done already, as when a run resumes.
+
+    Example:
+        >>> with progress("encoding", 100, "text") as bar:
+        ...     bar.update(100)
+    """
+    options: dict[str, Any] = {
+        "desc": description,
+        "total": total,
+        "unit": unit,
+        "initial": done,
+        "leave": False,
+        "disable": not log.isEnabledFor(logging.INFO),
+    }
     if sys.stderr.isatty():
         return tqdm(**options, dynamic_ncols=True)
     return _LoggedBar(**options, file=io.StringIO(), ascii=True, delay=10, mininterval=30, miniters=1)

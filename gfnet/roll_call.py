@@ -8,6 +8,7 @@ may follow such work, the ranks meet in the rendezvous store, where each also le
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from torch.distributed import DistError, Store
 
@@ -19,32 +20,45 @@ SHORTEST_PAUSE = 1e-3  # seconds between looks at the store
 LONGEST_PAUSE = 0.2
 
 
+class _Heartbeat(NamedTuple):
+    beats: int  # that a rank has left so far
+    first_seen: float  # when this rank first read that count
+
+
 class RollCall:
-    """A barrier that gives up only on a rank that has been silent for `timeout` seconds."""
+    """A barrier that gives up only on a rank that has been silent for `timeout` seconds.
+
+    Args:
+        store: A key-value store that all ranks share.
+        rank: This process's rank.
+        size: The number of ranks.
+        timeout: How many seconds may pass without a heartbeat from a rank.
+    """
 
     def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
         self.store = store
         self.rank = rank
         self.size = size
         self.timeout = timeout
+        self._beat_interval = timeout / BEATS_PER_TIMEOUT
         self._calls = 0
         self._closed = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="gfnet heartbeat", daemon=True)
         self._heart.start()
 
     def wait(self) -> None:
-        """Returns once every rank has called this as often as this one."""
+        """Returns once every rank has called this as often as this one. Raises `LostRank` if one falls silent."""
         self._calls += 1
         arrivals = self.store.add(ARRIVALS, 1)
         pause = SHORTEST_PAUSE
-        last_heard: dict[tuple[int, int], float] = {}
-        next_check = time.monotonic() + self.timeout / BEATS_PER_TIMEOUT
+        last_heard: dict[int, _Heartbeat] = {}
+        next_check = time.monotonic() + self._beat_interval
         while arrivals < self._calls * self.size:
             time.sleep(pause)
             pause = min(1.2 * pause, LONGEST_PAUSE)
             if time.monotonic() > next_check:
-                last_heard = self._check_heartbeats(last_heard)
-                next_check = time.monotonic() + self.timeout / BEATS_PER_TIMEOUT
+                self._check_heartbeats(last_heard)
+                next_check = time.monotonic() + self._beat_interval
             arrivals = self.store.add(ARRIVALS, 0)
 
     def close(self) -> None:
@@ -54,16 +68,16 @@ class RollCall:
 
     def _beat(self) -> None:
         with suppress(DistError):  # the store has ended with its host, which `wait` reports
-            while not self._closed.wait(self.timeout / BEATS_PER_TIMEOUT):
+            while not self._closed.wait(self._beat_interval):
                 self.store.add(f"beats/{self.rank}", 1)
 
-    def _check_heartbeats(self, last_heard: dict[tuple[int, int], float]) -> dict[tuple[int, int], float]:
-        """When each (rank, count of its beats) was first seen, given that from the check before."""
+    def _check_heartbeats(self, last_heard: dict[int, _Heartbeat]) -> None:
+        """Updates each rank's latest heartbeat, and raises `LostRank` if one is older than the timeout."""
         now = time.monotonic()
-        heard = {}
         for rank in range(self.size):
-            beat = rank, self.store.add(f"beats/{rank}", 0)
-            heard[beat] = last_heard.get(beat, now)
-            if now - heard[beat] > self.timeout:
+            beats = self.store.add(f"beats/{rank}", 0)
+            previous = last_heard.get(rank)
+            if previous is None or beats != previous.beats:
+                last_heard[rank] = _Heartbeat(beats, first_seen=now)
+            elif now - previous.first_seen > self.timeout:
                 raise LostRank(f"rank {rank} has been silent for {self.timeout:g} s")
-        return heard

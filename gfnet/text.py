@@ -8,19 +8,36 @@ import regex
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 # No language stacks more than 30 marks (Unicode's annex 15), and normalising a run takes time quadratic in its length.
-TOO_MANY_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
+MOST_MARKS = 30
+MARK = r"[\p{M}\uff9e\uff9f]"
+TOO_MANY_MARKS = regex.compile(f"({MARK}{{{MOST_MARKS}}}){MARK}+")
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    """The text with its control characters spelt out as Python escapes them, since a terminal would obey them."""
+    shown = []
+    for character in text:
+        if character.isprintable():
+            shown.append(character)
+        else:
+            shown.append(character.encode("unicode_escape").decode())
+    return "".join(shown)
 
 
 def inert(cell: str) -> str:
-    """A spreadsheet takes a cell that starts with an apostrophe as text, and not as a formula."""
-    return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+    """The cell with an apostrophe in front if a spreadsheet would run it as a formula.
+
+    Example:
+        >>> inert("=1+1"), inert("-2.5")
+        ("'=1+1", '-2.5')
+    """
+    if FORMULA.match(cell) and not NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 def folded(text: str) -> str:
-    """In one form for all that differ only in letter case or in how Unicode composes them."""
-    return unicodedata.normalize("NFKC", TOO_MANY_MARKS.sub(r"\1", text) if len(text) > 30 else text).casefold()
+    """The text in one form for all that differ only in letter case or in how Unicode composes them."""
+    if len(text) > MOST_MARKS:
+        text = TOO_MANY_MARKS.sub(r"\1", text)
+    return unicodedata.normalize("NFKC", text).casefold()

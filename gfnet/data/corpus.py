@@ -9,10 +9,24 @@ from gfnet.data.labels import Label, classes_in
 
 @dataclass(frozen=True)
 class Corpus:
+    """Rows of a text and a label. `take` and `+` keep only those two.
+
+    Attributes:
+        texts: Each row's text.
+        labels: Each row's class, or in a multi-label corpus a sorted tuple of classes. None marks an unlabelled row.
+        kept: Other columns of the file by name, as they were read.
+        reading: The options that would read a like file alike, such as the names of the text and label columns.
+
+    Example:
+        >>> corpus = Corpus(["A moving film", "Opens on Friday"], ["pos", None])
+        >>> corpus.labelled().texts
+        ['A moving film']
+    """
+
     texts: list[str]
-    labels: list[Label | None]  # None marks an unlabelled row
-    kept: dict[str, list[Any]] = field(default_factory=dict)  # other columns, as they were read
-    reading: dict[str, Any] = field(default_factory=dict)  # the options that would read a like file alike
+    labels: list[Label | None]
+    kept: dict[str, list[Any]] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -22,18 +36,27 @@ class Corpus:
 
     @property
     def given_labels(self) -> list[Label]:
+        """The labels of the labelled rows."""
         return [label for label in self.labels if label is not None]
 
     @property
     def multilabel(self) -> bool:
+        """Whether the labels are tuples of classes."""
         return any(isinstance(label, tuple) for label in self.labels)
 
     def as_multilabel(self) -> "Corpus":
-        return replace(self, labels=[label if label is None else classes_in(label) for label in self.labels])
+        """The corpus with each label as a tuple of classes."""
+        labels: list[Label | None] = [None if label is None else classes_in(label) for label in self.labels]
+        return replace(self, labels=labels)
 
     def take(self, rows: Iterable[int]) -> "Corpus":
+        """The rows with these indices, in this order."""
         rows = list(rows)
-        return Corpus([self.texts[row] for row in rows], [self.labels[row] for row in rows])
+        texts = [self.texts[row] for row in rows]
+        labels = [self.labels[row] for row in rows]
+        return Corpus(texts, labels)
 
     def labelled(self) -> "Corpus":
-        return self.take(row for row, label in enumerate(self.labels) if label is not None)
+        """The rows that have a label."""
+        rows = [row for row, label in enumerate(self.labels) if label is not None]
+        return self.take(rows)

@@ -9,7 +9,13 @@ AMPERE = (8, 0)  # the first compute capability with bf16 and flash attention; A
 
 
 def arithmetic_on(device: torch.device, precision: str) -> str:
-    """`fp32`, `bf16`, `fp16` or `int16`. Under `auto`, bf16 needs a matrix unit: emulated, it is slower than fp32."""
+    """The encoders' number format: `fp32`, `bf16`, `fp16` or `int16`.
+
+    Args:
+        device: Where the encoders run.
+        precision: One of those formats, or `auto` for the quickest on the device. That is bf16 only with a matrix unit,
+            since emulated bf16 is slower than fp32.
+    """
     if precision != "auto":
         return precision
     if device.type == "cuda":

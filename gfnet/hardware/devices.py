@@ -18,7 +18,14 @@ if hasattr(os, "register_at_fork"):
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The device of that name, such as `cpu`, `cuda:1` or `mps`. Under a launcher, `cuda` is this rank's GPU."""
+    """The torch device of that name, after a check that it works.
+
+    Args:
+        name: `auto`, or a name such as `cpu`, `cuda:1` or `mps`. Under a launcher, `cuda` is this rank's GPU.
+
+    Raises:
+        GfnetError: With the cause, if the device cannot be used.
+    """
     if name == "auto":
         return default_device()
     try:
@@ -32,7 +39,8 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if device.type == "cuda" and not torch.cuda.is_available():
         raise GfnetError(f"cannot use {device}: {why_no_cuda()}")
     device = _numbered(device)
-    if fault := _fault_of(device):
+    fault = _fault_of(device)
+    if fault:
         raise GfnetError(f"cannot use {device}: {fault}")
     return device
 
@@ -47,9 +55,17 @@ def default_device() -> torch.device:
         if launched():  # the other ranks may be on GPUs
             raise GfnetError(f"cannot use {device}: {fault}")
         log.warning("running on the CPU, because torch cannot use %s: %s", device, fault)
-    elif os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and nvidia_cards():
-        log.warning("running on the CPU, though this machine has an %s: %s", nvidia_cards()[0].name, why_no_cuda())
+    else:
+        _warn_of_idle_card()
     return CPU
+
+
+def _warn_of_idle_card() -> None:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # the user has hidden the cards
+        return
+    cards = nvidia_cards()
+    if cards:
+        log.warning("running on the CPU, though this machine has an %s: %s", cards[0].name, why_no_cuda())
 
 
 def _numbered(device: torch.device) -> torch.device:
@@ -64,16 +80,18 @@ def _numbered(device: torch.device) -> torch.device:
     count = torch.cuda.device_count()
     if index < count:
         return torch.device("cuda", index)
-    seen = f"this machine shows {count} GPU{'' if count == 1 else 's'}"
+    gpus = "GPU" if count == 1 else "GPUs"
+    seen = f"this machine shows {count} {gpus}"
     if device.index is None:
         raise GfnetError(f"LOCAL_RANK is {index}, but {seen}; start one rank for each GPU, or set device=cpu")
     raise GfnetError(f"cannot use {device}: {seen}, numbered from 0")
 
 
 def _fault_of(device: torch.device) -> str | None:
-    """Why the device cannot add two numbers, as when torch was built without kernels for it."""
+    """Why the device cannot add two numbers, as when torch was built without kernels for it. None if it can."""
     try:
-        (torch.ones(1, device=device) + 1).item()
+        total = torch.ones(1, device=device) + 1
+        total.item()  # waits for the device
     except Exception as error:  # each backend that is missing has an error of its own
         if is_out_of_memory(error):
             raise GfnetError(f"{device} is out of memory before any work; free it, or choose another device") from error

@@ -26,14 +26,23 @@ BESIDE_REFERENCE = 2
 
 
 def choose_kernels(asked: Kernels, ranks: Ranks) -> Kernels:
-    """What was asked for, except that `auto` becomes `reference` on all ranks if Triton's kernels fail on any."""
+    """The kernels that were asked for, except that `auto` becomes `reference` on all ranks if Triton's fail on any.
+
+    Args:
+        asked: The `kernels` setting.
+        ranks: The run's processes, all of which must call this.
+
+    Raises:
+        GfnetError: If kernels that were asked for by name cannot run on the device.
+    """
     device = ranks.device
-    if DEVICE_TYPES.get(asked, device.type) != device.type:
+    if asked in DEVICE_TYPES and DEVICE_TYPES[asked] != device.type:
         raise GfnetError(f"kernels={asked} needs a {DEVICE_TYPES[asked]} device, not {device}")
     if asked == "reference" or device.type != "cuda":
         return asked
     with memory_advice("checking the kernels", USE_THE_CPU):
-        faults = [fault for fault in ranks.all_gather(triton_fault(device)) if fault]
+        fault_by_rank = ranks.all_gather(triton_fault(device))
+    faults = [fault for fault in fault_by_rank if fault]
     if not faults:
         return asked
     if asked == "triton":
@@ -58,7 +67,8 @@ def triton_fault(device: torch.device) -> str | None:
             return None
     log.info("checking the Triton kernels on %s", torch.cuda.get_device_name(device))
     for layer in LAYERS:
-        if fault := _fault_of(layer, device):
+        fault = _fault_of(layer, device)
+        if fault:
             return fault
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -68,13 +78,17 @@ def triton_fault(device: torch.device) -> str | None:
 
 
 def _fault_of(layer: str, device: torch.device) -> str | None:
+    """Why Triton's kernel for the layer fails its check against the reference, or None if it passes."""
     try:
         share = share_of_tolerance(layer, device)
     except Exception as error:  # Triton, its compilers and the driver share no base class
         if is_out_of_memory(error):
             raise
         return f"Triton cannot run {layer} here: {first_line(error)}"
-    if share <= 1 or share <= BESIDE_REFERENCE * share_of_tolerance(layer, device, implementation="reference"):
+    if share <= 1:
+        return None
+    reference_share = share_of_tolerance(layer, device, implementation="reference")
+    if share <= BESIDE_REFERENCE * reference_share:
         return None
     return f"Triton's {layer} disagrees with the reference, by {share:.3g} times the tolerance"
 
@@ -83,15 +97,17 @@ def _digest_of_set_up(device: torch.device) -> str:
     """A hash of what a check's result depends on: the kind of card, the libraries, the C compiler and the kernels."""
     import triton
 
+    compiler = shutil.which(os.environ.get("CC") or "gcc") or shutil.which("clang")
     facts = [
         torch.cuda.get_device_name(device),
         torch.cuda.get_device_capability(device),
         torch.__version__,
         triton.__version__,
-        shutil.which(os.environ.get("CC") or "gcc") or shutil.which("clang"),
+        compiler,
     ]
     digest = xxhash.xxh3_128(json.dumps(facts).encode())
     package = Path(gfnet_kernels.__file__).parent
-    for file in sorted([*package.rglob("*.py"), *package.glob("*.json")]):
+    files = [*package.rglob("*.py"), *package.glob("*.json")]
+    for file in sorted(files):
         digest.update(file.read_bytes())
     return digest.hexdigest()

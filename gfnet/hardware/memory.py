@@ -13,9 +13,13 @@ USE_THE_CPU = "free the GPU, or choose another device, such as cpu"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the error means that the host or a device ran out of memory."""
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in SIGNS)
+    if not isinstance(error, RuntimeError):
+        return False
+    message = str(error)
+    return any(sign in message for sign in SIGNS)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,26 +18,40 @@ INSTALLING = "https://pytorch.org/get-started/locally"
 
 
 class Card(NamedTuple):
+    """An NVIDIA card in this machine."""
+
     name: str
     driver: str | None  # its version, or None if no driver answers
 
 
 @cache
 def nvidia_cards() -> list[Card]:
-    """Those that the driver lists or, without a driver, those on the PCI bus."""
+    """The cards that the driver lists or, without a driver, those on the PCI bus."""
+    try:
+        return _cards_from_driver()
+    except (OSError, subprocess.SubprocessError):
+        devices = PCI_DEVICES.glob("*")
+        return [Card("NVIDIA card", None) for device in devices if _is_nvidia_card(device)]
+
+
+def _cards_from_driver() -> list[Card]:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    with suppress(OSError, subprocess.SubprocessError):
-        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=10).stdout
-        rows = (line.partition(", ") for line in listing.splitlines())
-        return [Card(f"NVIDIA {name.removeprefix('NVIDIA ')}", driver) for name, _, driver in rows]
-    return [Card("NVIDIA card", None) for device in PCI_DEVICES.glob("*") if _is_nvidia_card(device)]
+    result = subprocess.run(query, capture_output=True, text=True, check=True, timeout=10)
+    cards = []
+    for line in result.stdout.splitlines():
+        name, _, driver = line.partition(", ")
+        model = name.removeprefix("NVIDIA ")
+        cards.append(Card(f"NVIDIA {model}", driver))
+    return cards
 
 
 def _is_nvidia_card(device: Path) -> bool:
-    with suppress(OSError):
+    try:
         vendor = (device / "vendor").read_text().strip()
-        return vendor == NVIDIA_VENDOR and (device / "class").read_text().startswith(DISPLAY_CLASS)
-    return False
+        device_class = (device / "class").read_text()
+    except OSError:
+        return False
+    return vendor == NVIDIA_VENDOR and device_class.startswith(DISPLAY_CLASS)
 
 
 def why_no_cuda() -> str:
@@ -51,14 +64,16 @@ def why_no_cuda() -> str:
     driver = cards[0].driver
     if driver is None:
         return "no NVIDIA driver answers; install one, or start the container with access to the GPUs"
-    needed = OLDEST_DRIVER.get(torch.version.cuda.partition(".")[0], 0)
-    major = driver.partition(".")[0]
-    if major.isdecimal() and int(major) < needed:
+    cuda_major = torch.version.cuda.partition(".")[0]
+    driver_major = driver.partition(".")[0]
+    needed = OLDEST_DRIVER.get(cuda_major, 0)
+    if driver_major.isdecimal() and int(driver_major) < needed:
         return (
             f"this torch is built for CUDA {torch.version.cuda}, which needs driver {needed} or newer, not {driver}; "
             f"update the driver, or install a build for an older CUDA from {INSTALLING}"
         )
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
         return f"torch finds no GPU under CUDA_VISIBLE_DEVICES={visible}"
     try:
         torch.cuda.init()
