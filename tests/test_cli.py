@@ -33,9 +33,13 @@ def test_predict_gives_a_line_a_row_and_keeps_columns(gfnet, trained, write_csv,
 
 def test_top_k(gfnet, trained, train_file):
     for answer in map(json.loads, gfnet("predict", trained, train_file, "--top-k", 9).splitlines()):
-        chances = [own["probability"] for own in answer["top"]]
+        probabilities = [entry["probability"] for entry in answer["top"]]
         assert answer["top"][0] == {key: answer[key] for key in ("label", "probability")}
-        assert (len(chances), chances, sum(chances)) == (3, sorted(chances)[::-1], pytest.approx(1, abs=1e-5))
+        assert (len(probabilities), probabilities, sum(probabilities)) == (
+            3,
+            sorted(probabilities)[::-1],
+            pytest.approx(1, abs=1e-5),
+        )
 
 
 def test_a_formula_stays_text_in_a_spreadsheet(gfnet, trained, write_csv, tmp_path):

@@ -63,8 +63,8 @@ def test_the_printed_table(gfnet, train_file, tiny_encoder):
     lines = gfnet("compare", train_file, *flags, *QUICK, "views=encoder,corpus").splitlines()
     accuracy = {line.split("  ")[0]: float(line.split("  ", 1)[1].split()[0]) for line in lines[3:-2]}
     alone = [f"{tiny_encoder(name)} alone" for name in ("bert", "xlnet")]
-    own = ["encoder view", "corpus view", "fusion without graphs", "fusion"]
-    assert list(accuracy) == ["TF-IDF + SVM", "Word2Vec", *alone, "encoders + GCN", *own]
+    fused = ["encoder view", "corpus view", "fusion without graphs", "fusion"]
+    assert list(accuracy) == ["TF-IDF + SVM", "Word2Vec", *alone, "encoders + GCN", *fused]
     assert min(accuracy[name] for name in ("TF-IDF + SVM", "Word2Vec", "fusion")) > 80
     assert "24 test rows" in lines[0]
     assert lines[-1].startswith("Did the graphs help?")
