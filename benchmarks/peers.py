@@ -1,6 +1,7 @@
 """What a user would otherwise run to train encoders with a graph: transformers and PyTorch Geometric."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def best_precision(device: torch.device) -> torch.autocast:
 
 
 class Padded(nn.Module):
-    """Stock encoders with SDPA, mean-pooled, under a linear head. A batch is padded to its longest text."""
+    """Hugging Face encoders with SDPA, mean-pooled, under a linear head. A batch is padded to its longest text."""
 
     def __init__(self, sources: Sequence[str], classes: int) -> None:
         super().__init__()
@@ -33,15 +34,33 @@ class Padded(nn.Module):
         self.encoders = nn.ModuleList(AutoModel.from_pretrained(source, **options) for source in sources)
         self.head = nn.Linear(sum(encoder.config.hidden_size for encoder in self.encoders), classes)
 
+    def freeze_lower_layers(self, share: float) -> None:
+        """Fixes the embeddings and that share of the layers, as gfnet's `tuning.frozen` does."""
+        for encoder in self.encoders:
+            layers = encoder.encoder.layer
+            for module in (encoder.embeddings, *layers[: int(share * len(layers))]):
+                module.requires_grad_(False)
+
+    def compile_layers(self) -> None:
+        """Layers share their compiled code, which keeps the cold start to tens of seconds."""
+        torch._dynamo.config.recompile_limit = 32  # each encoder has frozen layers, a first tuned one, and the rest
+        for encoder in self.encoders:
+            for layer in encoder.encoder.layer:
+                layer.compile(dynamic=True)
+
     def tokenize(self, texts: Sequence[str], multiple: int | None = None) -> list[dict[str, Tensor]]:
+        """Each encoder's batch on the device, with a length that is a `multiple` of that, if given."""
         options = {"padding": True, "truncation": True, "pad_to_multiple_of": multiple, "return_tensors": "pt"}
         return [dict(tokenizer(list(texts), **options).to(self.head.weight.device)) for tokenizer in self.tokenizers]
 
     def vectors(self, batches: list[dict[str, Tensor]]) -> Tensor:
+        """[texts, sum of widths]."""
         means = []
         for encoder, batch in zip(self.encoders, batches, strict=True):
-            mask = batch["attention_mask"][..., None]
-            means.append((encoder(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
+            mask = batch["attention_mask"]
+            # Given a mask of two dimensions, transformers waits for the device to learn whether anything is padded.
+            states = encoder(**batch | {"attention_mask": mask[:, None, None, :].bool()}).last_hidden_state
+            means.append((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
         return torch.cat(means, dim=1)
 
     def forward(self, batches: list[dict[str, Tensor]], labels: Tensor) -> dict[str, Tensor]:
@@ -52,8 +71,20 @@ def real_tokens(batches: list[dict[str, Tensor]]) -> int:
     return sum(int(batch["attention_mask"].sum()) for batch in batches)
 
 
+class Neighbourhood(NamedTuple):
+    """Two hops around some documents. Its nodes are those documents, then their keywords, then the second hop's."""
+
+    stored: Tensor  # the rows of the node features for all but those documents
+    keywords: int
+    first_hop: Tensor  # [2, edges], with self-loops
+    both_hops: Tensor
+
+
 class WholeGraph(nn.Module):
-    """gfnet's graph, and a network of its corpus view's sizes or BertGCN's GCN, on stored node features."""
+    """gfnet's graph, and a network of its corpus view's sizes or BertGCN's GCN, on stored node features.
+
+    `layer` is `gcn`, `gat`, or `sampled gat` for a GAT that reads only neighbourhoods.
+    """
 
     def __init__(self, texts: Sequence[str], width: int, classes: int, layer: str, device: torch.device) -> None:
         from torch_geometric.nn import GATConv, GCNConv
@@ -62,9 +93,10 @@ class WholeGraph(nn.Module):
         graph = build_corpus_graph(ChunkedCorpus.of(texts), GraphSettings())
         [links] = graph.from_documents
         self.matrix = sparse.block_array([[None, links.T], [links, graph.from_keywords]]).tocsr()
-        self.features, self.gat = torch.randn(self.matrix.shape[0], width, device=device), layer == "gat"
-        if self.gat:
-            self.layers = nn.ModuleList([GATConv(width, 32, 8), GATConv(256, 64, 8, concat=False)])
+        self.features = torch.randn(self.matrix.shape[0], width, device=device)
+        if layer != "gcn":
+            loops = {"add_self_loops": layer == "gat"}  # adding them makes PyG wait for the device
+            self.layers = nn.ModuleList([GATConv(width, 32, 8, **loops), GATConv(256, 64, 8, concat=False, **loops)])
             self.edges = torch.tensor(np.stack(self.matrix.nonzero()[::-1]), dtype=torch.int64, device=device)
         else:  # a cached sparse matrix is PyG's quickest form
             self.layers = nn.ModuleList([GCNConv(width, 200, cached=True), GCNConv(200, 64, cached=True)])
@@ -79,18 +111,28 @@ class WholeGraph(nn.Module):
         self.features = features.detach()
         return self.head(self.layers[1](functional.elu(self.layers[0](features, self.edges)), self.edges)[rows])
 
-    def sampled(self, rows: np.ndarray, vectors: Tensor, fanout: int = 32) -> Tensor:
-        """On two hops, cut as gfnet cuts them."""
-        first = self.matrix[rows].tocoo()
-        keywords, which = np.unique(first.col, return_inverse=True)
-        starts, degrees = self.matrix.indptr[keywords], np.diff(self.matrix.indptr)[keywords]
-        picks = starts[:, None] + np.random.default_rng().integers(degrees[:, None], size=(len(keywords), fanout))
+    def sample(self, rows: np.ndarray, fanout: int = 32) -> Neighbourhood:
+        """Two hops around those documents, cut as gfnet cuts them, on the device."""
+        links = self.matrix[rows].tocoo()
+        keywords, link_keywords = np.unique(links.col, return_inverse=True)
+        starts = self.matrix.indptr[keywords]
+        degrees = np.diff(self.matrix.indptr)[keywords]
+        picks = starts[:, None] + np.random.default_rng(0).integers(degrees[:, None], size=(len(keywords), fanout))
         picks = np.unique(picks)
         others, sources = np.unique(self.matrix.indices[picks], return_inverse=True)
         targets = np.searchsorted(starts, picks, "right") - 1
-        near = np.stack([len(rows) + which, first.row])
-        far = np.stack([len(rows) + len(keywords) + sources, len(rows) + targets])
-        near, both = (torch.from_numpy(x).to(vectors.device, torch.int64) for x in (near, np.hstack([near, far])))
-        nodes = torch.cat([vectors.float(), self.features[keywords], self.features[others]])
-        hidden = functional.elu(self.layers[0](nodes, both))[: len(rows) + len(keywords)]
-        return self.head(self.layers[1](hidden, near)[: len(rows)])
+
+        near_nodes = len(rows) + len(keywords)
+        first_hop = np.hstack([[len(rows) + link_keywords, links.row], np.tile(np.arange(near_nodes), (2, 1))])
+        both_hops = np.hstack([first_hop, [near_nodes + sources, len(rows) + targets]])
+        stored, first_edges, all_edges = (
+            torch.from_numpy(array).to(self.features.device, torch.int64)
+            for array in (np.concatenate([keywords, others]), first_hop, both_hops)
+        )
+        return Neighbourhood(stored, len(keywords), first_edges, all_edges)
+
+    def sampled(self, neighbourhood: Neighbourhood, vectors: Tensor) -> Tensor:
+        """Logits [documents, classes] of the documents at the neighbourhood's centre, which have those vectors."""
+        nodes = torch.cat([vectors.float(), self.features[neighbourhood.stored]])
+        hidden = functional.elu(self.layers[0](nodes, neighbourhood.both_hops)[: len(vectors) + neighbourhood.keywords])
+        return self.head(self.layers[1](hidden, neighbourhood.first_hop)[: len(vectors)])

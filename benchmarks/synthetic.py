@@ -30,8 +30,10 @@ def zipf_corpus(lengths: np.ndarray, seed: int = 0) -> Corpus:
 
     Another tenth repeat one word, as real texts do. Otherwise no common word would become a keyword, and so a hub.
     """
-    rng, texts = np.random.default_rng(seed), []
-    labels, reach = rng.integers(CLASSES, size=len(lengths)), np.log1p(len(WORDS) / 2.7)
+    rng = np.random.default_rng(seed)
+    texts = []
+    labels = rng.integers(CLASSES, size=len(lengths))
+    reach = np.log1p(len(WORDS) / 2.7)
     for length, label in zip(lengths, labels, strict=True):
         ranks = (2.7 * np.expm1(reach * rng.random(length))).astype(np.int64)
         ranks[: length // 10] += 100 * (1 + label)
@@ -45,10 +47,16 @@ def abstract_lengths(documents: int) -> np.ndarray:
     return np.random.default_rng(0).normal(280, 110, documents).clip(40, 500).astype(np.int64)
 
 
+def review_lengths(documents: int) -> np.ndarray:
+    """Like mr's, in BERT's tokens."""
+    return np.random.default_rng(0).normal(25, 11, documents).clip(3, 70).astype(np.int64)
+
+
 def random_encoder(shape: str, folder: Path) -> str:
     """Its tokenizer gives a token a word."""
     kind, sizes = SHAPES[shape]
-    config, path = AutoConfig.for_model(kind, pad_token_id=1, **sizes), folder / shape
+    config = AutoConfig.for_model(kind, pad_token_id=1, **sizes)
+    path = folder / shape
     pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *WORDS[: config.vocab_size - 4]]
     tokenizer = Tokenizer(models.WordLevel({piece: i for i, piece in enumerate(pieces)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

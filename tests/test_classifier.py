@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MultiLabelBinarizer
 
 from gfnet import TextClassifier
-from gfnet.encoders.stock import StockEncoder
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.views.word import WordView
 
 NEW = ["garlic soup oven", "comet orbit probe", "goal coach match [SEP]"]
@@ -148,8 +148,10 @@ def test_class_weights_multiply_the_odds(corpus):
 def test_a_long_text_among_short_ones_trains_in_bounded_calls_that_shrink_with_the_batch(
     encoders, make_rows, monkeypatch
 ):
-    tokens, words, states, forward = [], [], StockEncoder._states, WordView.forward
-    monkeypatch.setattr(StockEncoder, "_states", lambda self, x: tokens.append(len(x.values)) or states(self, x))
+    tokens, words, states, forward = [], [], HuggingFaceEncoder._states, WordView.forward
+    monkeypatch.setattr(
+        HuggingFaceEncoder, "_states", lambda self, x, **how: tokens.append(len(x.values)) or states(self, x, **how)
+    )
     monkeypatch.setattr(WordView, "forward", lambda self, x, draw=None: words.append(len(x)) or forward(self, x, draw))
     rows = [*make_rows(200), ("the " * 50_000 + "garlic soup", "food")]
     settings = {"training.batch_size": 4, "window": 32, "refit": False, "cache": False}

@@ -1,4 +1,4 @@
-"""Encoders in int16, frozen and tuned, against the stock model in fp32."""
+"""Encoders in int16, frozen and tuned, against transformers' model in fp32."""
 
 import json
 import subprocess
@@ -11,13 +11,14 @@ import torch
 from gfnet.config import make_config
 from gfnet.data.split import make_split
 from gfnet.distributed import ALONE
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.encoders.stack import EncoderStack
-from gfnet.encoders.stock import StockEncoder
 from gfnet.hardware import arithmetic_on
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import load_model, save_model
 from gfnet.training.stages import fit
 from gfnet_kernels.parity import error
+from tests.encoding import vectors_of
 
 CPU = torch.device("cpu")
 TEXTS = ["goal", "", "the soup of today. not good", "orbit rocket [SEP] comet " * 30, "xyz"]
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.skipif(arithmetic_on(CPU, "auto") != "int16", reason="t
 
 @pytest.fixture(params=["wide-bert", "wide-roberta"])
 def pair(request, tiny_encoder):
-    pair = [StockEncoder(tiny_encoder(request.param), 512, precision) for precision in ("auto", "fp32")]
+    pair = [HuggingFaceEncoder(tiny_encoder(request.param), 512, precision) for precision in ("auto", "fp32")]
     for encoder in pair:
         torch.manual_seed(0)
         for vector in (each for each in encoder.parameters() if each.dim() == 1):
@@ -45,7 +46,7 @@ def test_gradients_are_close_and_new_weights_are_packed_afresh(pair):
     upstream, gradients = torch.randn(len(TEXTS), 128), []
     EncoderStack(pair).freeze(True).encode(TEXTS)
     for encoder in pair:
-        encoder.requires_grad_(True).train()(encoder.windows(TEXTS)).backward(upstream)
+        vectors_of(encoder.requires_grad_(True).train(), TEXTS).backward(upstream)
         gradients.append(torch.cat([each.grad.flatten() for each in encoder.parameters()]))
         encoder.model.encoder.layer[0].output.dense.weight.data *= -1
     assert 0 < error(*gradients) < 2e-3
@@ -58,8 +59,10 @@ def test_a_saved_model_answers_alike_without_transformers(gfnet, tiny_encoder, t
     gfnet("train", train_file, "--out", tmp_path / "a", "--encoders", encoders, *flags)
     model = load_model(tmp_path / "a", CPU)
     save_model(model, tmp_path / "b")
-    stock = EncoderStack.load(map(str, sorted(tmp_path.glob("b/model-1/encoder-?"))), model.config)
-    np.testing.assert_array_equal(model.encoders.encode(TEXTS).sentences.values, stock.encode(TEXTS).sentences.values)
+    reloaded = EncoderStack.load(map(str, sorted(tmp_path.glob("b/model-1/encoder-?"))), model.config)
+    np.testing.assert_array_equal(
+        model.encoders.encode(TEXTS).sentences.values, reloaded.encode(TEXTS).sentences.values
+    )
 
     command = [sys.executable, "-X", "importtime", "-m", "gfnet", "predict", tmp_path / "b", train_file]
     run = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from gfnet import TextClassifier
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.encoders.stack import EncoderStack
-from gfnet.encoders.stock import StockEncoder
 from gfnet.text import folded
 from gfnet_kernels.compiling import compiled
 from tests.test_released import FORMAT_1
@@ -71,9 +71,9 @@ def encode(tiny_encoder, tmp_path, monkeypatch):
     monkeypatch.setenv("GFNET_CACHE", str(tmp_path / "cache"))
 
     def newly_encoded(texts=TEXTS, seed=0):
-        stack = EncoderStack([StockEncoder(tiny_encoder("bert", seed), 32, "fp32")])
+        stack = EncoderStack([HuggingFaceEncoder(tiny_encoder("bert", seed), 32, "fp32")])
         with mock.patch.object(
-            StockEncoder, "sentence_sums", autospec=True, side_effect=StockEncoder.sentence_sums
+            HuggingFaceEncoder, "sentence_sums", autospec=True, side_effect=HuggingFaceEncoder.sentence_sums
         ) as calls:
             vectors = stack.encode(texts, cached=True).vectors
         torch.testing.assert_close(vectors, stack.encode(texts).vectors)

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from gfnet import TextClassifier
 from gfnet.cli.main import main
 from gfnet.encoders.cache import hash_weights
-from gfnet.encoders.stock import StockEncoder
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.locks import claimed_for_a_run
 from gfnet.model import model as model_module
 from tests.helpers import sigterm_after
@@ -147,4 +147,4 @@ def test_an_encoder_without_its_pooler_has_one_hash(tiny_encoder, tmp_path):
     file = shutil.copytree(tiny_encoder("mpnet"), tmp_path / "encoder") / "model.safetensors"
     weights = {name: weight.clone() for name, weight in load_file(file).items() if "pooler" not in name}
     save_file(weights, file, {"format": "pt"})
-    assert len({hash_weights(StockEncoder(str(file.parent), 32, "fp32")) for _ in range(2)}) == 1
+    assert len({hash_weights(HuggingFaceEncoder(str(file.parent), 32, "fp32")) for _ in range(2)}) == 1

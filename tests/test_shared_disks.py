@@ -18,7 +18,7 @@ from gfnet.cli.main import main
 from gfnet.data import store
 from gfnet.distributed import Ranks
 from gfnet.encoders.cache import VectorCache
-from gfnet.encoders.stock import StockEncoder
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from tests.helpers import sigterm_after, watching_deletions
 
 PAGE = 16
@@ -103,4 +103,4 @@ def test_machines_never_share_a_file_of_the_cache(tiny_encoder, tmp_path, monkey
         monkeypatch.setenv(name, str(value))
     mounts = [SimpleNamespace(mountpoint="/", fstype="nfs"), SimpleNamespace(mountpoint=tmp_path, fstype=file_system)]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
-    assert len(cache_files_of_two_machines(StockEncoder(tiny_encoder("bert"), 32, "fp32"))) == files
+    assert len(cache_files_of_two_machines(HuggingFaceEncoder(tiny_encoder("bert"), 32, "fp32"))) == files

@@ -15,6 +15,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="holds NAME/train.jsonl.gz; without it, `tuning` generates its own")
     parser.add_argument("--model", type=Path, help="a `fast` model, for `inference` and `commands`")
     parser.add_argument("--onnx-python", help="a Python that has sentence-transformers[onnx]")
+    parser.add_argument("--encoders", help="for `tuning`, comma-separated; default: `full`'s, random without --data")
+    parser.add_argument("--out", type=Path, help="a folder, in which `tuning` writes tuning.json")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--rehearse", action="store_true", help="`tuning` with a tiny encoder")
     arguments = parser.parse_args()

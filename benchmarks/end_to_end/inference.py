@@ -33,7 +33,7 @@ def sample_batches(texts: list[str]) -> list[str]:
     return [text for number in range(kept) for text in batches[(2 * number + 1) * len(batches) // (2 * kept)]]
 
 
-def _stock(encoders: list[str], dtype: str) -> Callable[[list[str]], object]:
+def _sentence_transformers(encoders: list[str], dtype: str) -> Callable[[list[str]], object]:
     peers = [SentenceTransformer(name, model_kwargs={"dtype": dtype}) for name in encoders]
     for peer in peers:
         peer.max_seq_length = 512  # so that both sides read the same tokens, but for the few texts that it cuts
@@ -60,9 +60,9 @@ def _one_by_one(call: Callable[[list[str]], object], texts: list[str], number: i
 def run(arguments: Namespace) -> None:
     model = TextClassifier.load(arguments.model)
     work = {"predict": model.predict, "transform": model.transform}
-    work["sentence-transformers"] = _stock(list(model.encoders), "float32")
+    work["sentence-transformers"] = _sentence_transformers(list(model.encoders), "float32")
     if has_bf16(default_device()):
-        work["the same in bf16"] = _stock(list(model.encoders), "bfloat16")
+        work["the same in bf16"] = _sentence_transformers(list(model.encoders), "bfloat16")
     with ExitStack() as stack:
         if arguments.onnx_python:
             work["its ONNX back end"] = _onnx(arguments.onnx_python, list(model.encoders), stack)
@@ -78,6 +78,6 @@ def run(arguments: Namespace) -> None:
                     f"{text} {row}" if text in texts[:row] else text for row, text in enumerate(texts)
                 ]  # no copies
                 batched = {
-                    key: lambda n, call=call, own=texts: call(own if n else own[:2]) for key, call in work.items()
+                    key: lambda n, call=call, batch=texts: call(batch if n else batch[:2]) for key, call in work.items()
                 }
                 race(f"{rows:,} {kind}, from {len(texts):,}", batched, arguments.rounds, rows / len(texts))

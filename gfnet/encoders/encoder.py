@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from gfnet.data.ragged import Ragged, offsets_of, owners
+from gfnet.data.ragged import Ragged, owners
+from gfnet.encoders.pooling import sum_runs
 from gfnet.encoders.windows import Windower, Windows
 from gfnet.hardware.arithmetic import AUTOCAST_DTYPES
+from gfnet.hardware.transfer import to_device
 
 # A CPU's core is fastest while a layer's activations stay in its cache; a GPU needs far more to be busy.
 TOKENS_PER_CALL = {"cpu": 1024, "cuda": 32768}
 TOKENS_PER_CALL_ELSEWHERE = 8192
+
+Reader = Callable[[Ragged], Tensor]  # takes token sequences to their fp32 states [tokens, width]
 
 
 class Encoder(nn.Module, ABC):
@@ -25,6 +28,7 @@ class Encoder(nn.Module, ABC):
     model: Any  # transformers' own, if the encoder can be tuned
     width: int
     windows: Windower
+    recomputes = False  # whether tuning drops activations, and computes them again
     most_tokens = 2**20  # in a call
     settings: dict[str, Any]  # the architecture, as in `config.json`
 
@@ -44,34 +48,37 @@ class Encoder(nn.Module, ABC):
         """As transformers does."""
 
     @abstractmethod
-    def reader(self) -> Callable[[Ragged], Tensor]:
-        """Takes sequences to fp32 token states [tokens, width], for as long as the weights stand still."""
+    def reader(self, arithmetic: str) -> Reader:
+        """Runs the model without gradient, within `autocast(arithmetic)`, for as long as the weights stand still."""
 
     @property
     def tokens_per_call(self) -> int:
         threads = torch.get_num_threads() if self.device.type == "cpu" else 1
         return min(self.most_tokens, TOKENS_PER_CALL.get(self.device.type, TOKENS_PER_CALL_ELSEWHERE) * threads)
 
-    def autocast(self) -> torch.autocast:
-        dtype = AUTOCAST_DTYPES.get(self.arithmetic)
+    def autocast(self, arithmetic: str) -> torch.autocast:
+        dtype = AUTOCAST_DTYPES.get(arithmetic)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     @torch.no_grad()
     def sentence_sums(self, windows: Windows) -> Tensor:
         """Token states added up to [sentences, width], in bounded memory. What overflows fp16 is done again in fp32."""
-        with self.autocast():  # around the loop, so that the weights are cast once
-            sums = self._sentence_sums(windows)
-        if self.arithmetic == "fp16" and not sums.isfinite().all():
-            return self._sentence_sums(windows)
+        arithmetic = self.arithmetic
+        sums = self._sentence_sums(windows, arithmetic)
+        if arithmetic == "fp16" and not sums.isfinite().all():
+            return self._sentence_sums(windows, "fp32")
         return sums
 
-    def _sentence_sums(self, windows: Windows) -> Tensor:
-        sums, read = torch.zeros(len(windows.sentences.values), self.width, device=self.device), self.reader()
-        sentence_of = Ragged(owners(windows.sentences.values), windows.tokens.offsets)
-        for rows in self._calls(windows.tokens.lengths):
-            sentences, lengths = torch.from_numpy(sentence_of.take(rows).values).unique_consecutive(False, True)
-            parts = sum_runs(read(windows.tokens.take(rows)), lengths.numpy())
-            sums.index_put_((sentences.to(self.device),), parts, accumulate=True)
+    def _sentence_sums(self, windows: Windows, arithmetic: str) -> Tensor:
+        read = self.reader(arithmetic)
+        sums = torch.zeros(len(windows.sentences.values), self.width, device=self.device)
+        sentence_of_token = Ragged(owners(windows.sentences.values), windows.tokens.offsets)
+        with self.autocast(arithmetic):  # around the loop, so that the weights are cast once
+            for rows in self._calls(windows.tokens.lengths):
+                tokens = torch.from_numpy(sentence_of_token.take(rows).values)
+                sentences, lengths = tokens.unique_consecutive(return_counts=True)
+                parts = sum_runs(read(windows.tokens.take(rows)), lengths.numpy())
+                sums.index_put_((to_device(sentences.numpy(), sums.device),), parts, accumulate=True)
         return sums
 
     def _calls(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
@@ -81,9 +88,3 @@ class Encoder(nn.Module, ABC):
             count = max(1, self.tokens_per_call // lengths[order[0]])
             yield order[:count]
             order = order[count:]
-
-
-def sum_runs(values: Tensor, lengths: np.ndarray) -> Tensor:
-    """Adds up neighbouring rows. On a CPU, `segment_reduce` and `index_add` take several times as long."""
-    rows, starts = torch.arange(len(values), device=values.device), torch.from_numpy(offsets_of(lengths)[:-1])
-    return functional.embedding_bag(rows, values, starts.to(values.device), mode="sum")

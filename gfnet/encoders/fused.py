@@ -19,26 +19,44 @@ NORMS = ("attention.output.LayerNorm", "output.LayerNorm")
 
 
 def first_position(settings: Mapping[str, Any]) -> int:
+    """The number of a sequence's first position, for an architecture given as in `config.json`."""
     return settings["pad_token_id"] + 1 if settings["model_type"] in AFTER_PADDING else 0
 
 
-def can_fuse(settings: Mapping[str, Any]) -> bool:
+def is_bert(settings: Mapping[str, Any]) -> bool:
+    """Whether the architecture has BERT's layers, under BERT's names."""
     return (
         settings["model_type"] in ("bert", *AFTER_PADDING)
         and settings["hidden_act"] == "gelu"
         and not settings.get("is_decoder")
+    )
+
+
+def can_fuse(settings: Mapping[str, Any]) -> bool:
+    """Whether `Int16Bert` can run the architecture, and gains by it."""
+    return (
+        is_bert(settings)
         and settings["hidden_size"] >= NARROWEST
         and fits(settings["hidden_size"], settings["intermediate_size"], settings["num_attention_heads"])
     )
 
 
-class FusedBert:
+class Int16Bert:
+    """Takes token sequences to their fp32 states [tokens, width].
+
+    Args:
+        settings: the architecture, as in `config.json`.
+        tensors: the weights, under transformers' names. Those of the layers are quantised once, here.
+    """
+
     def __init__(self, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         def affine(name: str) -> tuple[Tensor, Tensor]:
             return tensors[f"{name}.weight"], tensors[f"{name}.bias"]
 
-        self.heads, self.epsilon = settings["num_attention_heads"], settings["layer_norm_eps"]
-        self.words, self.norm = tensors["embeddings.word_embeddings.weight"], affine("embeddings.LayerNorm")
+        self.heads = settings["num_attention_heads"]
+        self.epsilon = settings["layer_norm_eps"]
+        self.words = tensors["embeddings.word_embeddings.weight"]
+        self.norm = affine("embeddings.LayerNorm")
         positions = tensors["embeddings.position_embeddings.weight"][first_position(settings) :]
         self.positions = positions + tensors["embeddings.token_type_embeddings.weight"][0]
         self.layers = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from gfnet.config import Config
 from gfnet.data.ragged import Ragged, cut
+from gfnet.encoders.backends import Backend
+from gfnet.encoders.batches import TokenBatch, collate
 from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import Encoder
-from gfnet.encoders.stored import StoredEncoder, can_open
+from gfnet.encoders.int16 import Int16Encoder, can_open
 from gfnet.encoders.windows import Windows
 from gfnet.features.sentences import sentence_starts
-from gfnet.hardware import arithmetic_on
 from gfnet.progress import progress
 
 CALLS_PER_BLOCK = 32  # a block is cached as soon as it is done, so an interrupted pass resumes
@@ -46,16 +47,17 @@ class EncoderStack(nn.Module):
         """Frozen, until they are tuned."""
         encoders = []
         for source in sources:
-            from gfnet.encoders.stock import StockEncoder  # takes seconds, and some models have no encoder
+            from gfnet.encoders.huggingface import HuggingFaceEncoder  # takes seconds, and some models have no encoder
 
-            encoders.append(StockEncoder(source, config.window, config.precision))
+            allow_triton = config.kernels != "reference"
+            encoders.append(HuggingFaceEncoder(source, config.window, config.precision, allow_triton=allow_triton))
         return cls(encoders, config.pass_tokens).freeze(True)
 
     @classmethod
     def restore(cls, folders: Sequence[Path], config: Config, device: torch.device) -> Self:
         """Encoders that gfnet saved, for prediction on that device. They are still on the CPU."""
-        if arithmetic_on(device, config.precision) == "int16" and all(map(can_open, folders)):
-            return cls((StoredEncoder(folder, config.window) for folder in folders), config.pass_tokens)
+        if all(can_open(folder, device, config.precision) for folder in folders):
+            return cls((Int16Encoder(folder, config.window) for folder in folders), config.pass_tokens)
         return cls.load(map(str, folders), config)
 
     def freeze(self, frozen: bool) -> Self:
@@ -67,33 +69,48 @@ class EncoderStack(nn.Module):
         return [encoder.width for encoder in self.members]
 
     def tokenize(self, texts: Sequence[str], sentences: bool = True) -> list[Windows]:
+        """Each encoder's windows of the texts. Without `sentences`, a text counts as one sentence."""
         starts = list(map(sentence_starts, texts)) if sentences and self.members else []
         return [encoder.windows(texts, starts) for encoder in self.members]
 
-    def collate(self, tokens: Sequence[Windows]) -> list[Windows]:
-        """The host's part of a tuning step. `forward` takes the result once `to_device` has moved it."""
-        return list(tokens)
+    def collate(self, tokens: Sequence[Windows]) -> list[TokenBatch]:
+        """The host's part of a tuning step, from each encoder's windows of the same documents. It reads no weights."""
+        return [collate(windows, encoder.settings) for encoder, windows in zip(self.members, tokens, strict=True)]
 
-    def forward(self, tokens: Sequence[Windows]) -> Tensor:
-        """Vectors [documents, sum of widths], with gradient."""
-        return torch.cat([encoder(windows) for encoder, windows in zip(self.members, tokens, strict=True)], dim=1)
+    def forward(self, batches: Sequence[TokenBatch]) -> Tensor:
+        """Fp32 vectors [documents, sum of widths], with gradient, from `to_device(self.collate(tokens), device)`."""
+        from gfnet.encoders.huggingface import vectors_side_by_side
+
+        encoders: list[Any] = self.members  # only Hugging Face encoders can be tuned
+        if all(encoder.tuning_backend is Backend.TRITON for encoder in encoders):
+            return torch.cat(vectors_side_by_side(encoders, batches), dim=1)
+        return torch.cat([encoder(batch) for encoder, batch in zip(encoders, batches, strict=True)], dim=1)
 
     def encode(
         self, texts: Sequence[str], *, cached: bool = False, what: str = "texts", sentences: bool = True
     ) -> Encoded:
-        """On the CPU, from one pass of each encoder. Equal texts are encoded once. Unwanted sentences get no width."""
+        """The texts' vectors on the CPU, from one pass of each encoder. Equal texts are encoded once.
+
+        Args:
+            texts: of any length.
+            cached: whether to read and fill the vector cache on disk.
+            what: names the texts in the progress bar.
+            sentences: whether their vectors are wanted too. If not, they have a width of zero.
+        """
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         vectors: list[np.ndarray] = [np.empty((len(distinct), 0), np.float32)]
-        means, offsets = [], np.arange(len(distinct) + 1)
+        sentence_vectors = []
+        offsets = np.arange(len(distinct) + 1)
         tokens = self.tokenize(list(distinct), sentences or cached)  # the cache serves every view
         for number, (encoder, windows) in enumerate(zip(self.members, tokens, strict=True), 1):
             sums = _sentence_sums(encoder, windows, cached, f"encoder {number}/{len(self.members)} on {what}")
             offsets = windows.sentences.offsets
             vectors.append(np.add.reduceat(sums, offsets[:-1]) / windows.sizes[:, None].astype(np.float32))
             sizes = np.maximum(windows.sentences.values, 1)[:, None].astype(np.float32)
-            means.append(sums[:, : encoder.width * sentences] / sizes)
-        rows = np.array([distinct[text] for text in texts], np.int64)
-        return Encoded(torch.from_numpy(np.hstack(vectors)), Ragged(np.hstack(means or vectors), offsets)).take(rows)
+            sentence_vectors.append(sums / sizes if sentences else sums[:, :0])
+
+        encoded = Encoded(torch.from_numpy(np.hstack(vectors)), Ragged(np.hstack(sentence_vectors or vectors), offsets))
+        return encoded.take(np.array([distinct[text] for text in texts], np.int64))
 
 
 def _sentence_sums(encoder: Encoder, windows: Windows, cached: bool, description: str) -> np.ndarray:

@@ -18,6 +18,7 @@ def freeze_lower_layers(encoders: EncoderStack, share: float) -> None:
 
 
 def recompute_activations(encoders: EncoderStack) -> None:
+    """Makes each layer drop its activations and compute them again for the backward pass, which saves memory."""
     for encoder in encoders.members:
         if not encoder.model.supports_gradient_checkpointing:
             raise GfnetError(f"tuning.recompute does not work with a {encoder.model.config.model_type} encoder")
@@ -25,11 +26,13 @@ def recompute_activations(encoders: EncoderStack) -> None:
         enable = getattr(encoder.model, "activation_checkpointing_enable", encoder.model.gradient_checkpointing_enable)
         enable({"use_reentrant": False})
         encoder.model.disable_input_require_grads()  # or the backward pass would run through the frozen layers
+        encoder.recomputes = True
 
 
 def layer_depths(model: nn.Module) -> dict[nn.Parameter, int]:
     """How many layers lie above each parameter. One outside the layers goes by those listed before it."""
-    layer, layers = -1, {}
+    layer = -1
+    layers = {}
     for name, parameter in model.named_parameters():
         if number := re.search(r"\.(\d+)\.", name):
             layer = int(number[1])

@@ -72,15 +72,16 @@ class Windower:
 
     def __init__(self, tokenizer: Any, window: int, filler: int | None = None) -> None:
         """`tokenizer` is of the `tokenizers` library. Where it frames nothing, an empty text is the `filler`."""
-        self.tokenizer, self.filler = tokenizer, filler or 0
+        self.tokenizer = tokenizer
+        self.filler = filler or 0
         if tokenizer.truncation or tokenizer.padding:
             tokenizer.no_truncation()
             tokenizer.no_padding()
         tokenizer.encode_special_tokens = True  # so that a "[SEP]" in a user's text stays text
         [probe] = tokenizer.encode_batch(["a"])
-        own = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
-        self.prefix: list[int] = probe.ids[: own[0]]
-        self.suffix: list[int] = probe.ids[own[-1] + 1 :]
+        unframed = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
+        self.prefix: list[int] = probe.ids[: unframed[0]]
+        self.suffix: list[int] = probe.ids[unframed[-1] + 1 :]
         self.room = window - len(self.prefix) - len(self.suffix)
         if self.room < 1:
             raise GfnetError(f"a window of {window} tokens leaves no room for text")
@@ -109,8 +110,9 @@ class Windower:
         # A special token counts towards the sentence before it, or else towards the first.
         first = offsets[offsets_of(counts)[:-1]][owners(openings.lengths)]
         later = (places(openings.lengths) > 0) & (body.lengths[owners(openings.lengths)] > 0)
-        document, opening = owners(openings.lengths)[later], openings.values[later]
-        past = opening == body.lengths[document]  # it starts after the last token
+        document = owners(openings.lengths)[later]
+        opening = openings.values[later]
+        past = np.where(opening == body.lengths[document], 1, 0)  # it starts after the last token
         first[later] = moved[body.offsets[document] + opening - past] + past
         sizes = Ragged(np.diff(first, append=len(framed)), openings.offsets)
         return Windows.grouped(Ragged(framed, offsets), counts, sizes)

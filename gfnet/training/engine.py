@@ -18,15 +18,60 @@ from gfnet.training.zero import deepspeed_json
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
+def _step_fused(optimizer: torch.optim.AdamW, divisor: Tensor) -> None:
+    """`optimizer.step()` on the gradients over the divisor, which the kernel applies as it reads them.
+
+    Tuning has a group for each layer's rate. For each, torch's own `step` would sort the tensors and count the step
+    in a launch of its own, which takes the host longer than the update takes a GPU.
+    """
+    updates = []
+    for group in optimizer.param_groups:
+        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+        if parameters:
+            updates.append((group, parameters, [_state_of(optimizer, parameter) for parameter in parameters]))
+
+    torch._foreach_add_([state["step"] for _, _, states in updates for state in states], 1)
+    with torch.no_grad():
+        for group, parameters, states in updates:
+            torch._fused_adamw_(
+                parameters,
+                [parameter.grad for parameter in parameters],
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],
+                [state["step"] for state in states],
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+                grad_scale=divisor,
+            )
+
+
+def _state_of(optimizer: torch.optim.AdamW, parameter: Tensor) -> dict[str, Tensor]:
+    """AdamW's moments and count of steps for a parameter, which start at zero."""
+    state = optimizer.state[parameter]
+    if not state:
+        state.update({kind: torch.zeros_like(parameter) for kind in MOMENTS}, step=parameter.new_zeros(()))
+    return state
+
+
 class Engine:
-    """Trains a learner in this process. A step follows any number of `backward` calls."""
+    """Trains a learner in this process, with AdamW and clipping. A step follows any number of `backward` calls.
+
+    Unless the loss is scaled, nothing in a step waits for the device.
+    """
 
     loss_scale: float | None = None
     overflowed = False  # whether the last step was left out, because its gradient was not finite
 
     def __init__(self, learner: Learner, schedule: Schedule) -> None:
         self.module: Any = learner
-        self.clip, self.parameters = schedule.clip, learner.trained
+        self.clip = schedule.clip
+        self.parameters = learner.trained
         fused = next(learner.parameters()).device.type in ("cpu", "cuda")
         self.optimizer = torch.optim.AdamW(learner.groups(schedule), eps=schedule.epsilon, fused=fused)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -40,12 +85,13 @@ class Engine:
         (loss if self.loss_scale is None else loss * self.loss_scale).backward()
 
     def step(self, rate_factor: float) -> None:
+        """Updates the weights at that share of their peak rates, and clears the gradients."""
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"] = peak * rate_factor
         self._update()
 
     @contextmanager
-    def published(self) -> Iterator[None]:
+    def gathered_weights(self) -> Iterator[None]:
         """Within this, the learner that was passed in holds the current weights, and is in evaluation mode."""
         self.module.eval()
         yield
@@ -65,8 +111,8 @@ class Engine:
             for kind in MOMENTS:
                 if f"{kind}/{name}" in state:
                     self._write(parameter, kind, state[f"{kind}/{name}"])
-        for own in self.optimizer.state.values():
-            own["step"].fill_(steps)
+        for moments in self.optimizer.state.values():
+            moments["step"].fill_(steps)
 
     def close(self) -> None:
         """Leaves the last weights in the learner that was passed in."""
@@ -74,14 +120,21 @@ class Engine:
         self.module.eval()
 
     def _update(self) -> None:
-        if self.loss_scale is not None:
-            gradients = [parameter.grad for parameter in self.parameters.values() if parameter.grad is not None]
-            torch._foreach_div_(gradients, self.loss_scale)
-        norm = nn.utils.clip_grad_norm_(self.module.parameters(), self.clip)
+        parameters = [parameter for parameter in self.parameters.values() if parameter.grad is not None]
+        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        loss_scale = self.loss_scale or 1.0
+        norm = nn.utils.get_total_norm(gradients) / loss_scale
         self.overflowed = self.loss_scale is not None and not norm.isfinite()
-        if not self.overflowed:
-            self.optimizer.step()
-        self.optimizer.zero_grad()
+        if gradients and not self.overflowed:
+            # One division undoes the loss scale and clips, as `clip_grad_norm_` would.
+            divisor = ((norm + 1e-6) / self.clip).clamp(min=1.0) * loss_scale
+            if self.optimizer.defaults["fused"]:
+                _step_fused(self.optimizer, divisor)
+            else:
+                torch._foreach_div_(gradients, divisor)
+                self.optimizer.step()
+        for parameter in parameters:
+            parameter.grad = None
 
     def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
         return parameter if kind == "weights" else self.optimizer.state.get(parameter, {}).get(kind)
@@ -92,7 +145,7 @@ class Engine:
 
 
 class DeepSpeedEngine(Engine):
-    """Trains a sharded copy. The plain learner holds weights only while published.
+    """Trains a sharded copy. The plain learner holds weights only within `gathered_weights`.
 
     On the plain one, ranks can make different numbers of calls, which would hang ZeRO-3.
     """
@@ -102,12 +155,12 @@ class DeepSpeedEngine(Engine):
 
         super().__init__(copy.deepcopy(learner), schedule)
         self.plain = learner.eval()
-        self._withdraw()
+        self._release()
         self.module, *_ = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=settings)
         # Stages 1 and 2 find the moments once, after stepping the first group, and would miss the other groups'.
         for shard in (shard for group in self.optimizer.param_groups for shard in group["params"]):
-            self.optimizer.state[shard] = {kind: torch.zeros_like(shard) for kind in MOMENTS}
-            self.optimizer.state[shard]["step"] = shard.new_zeros(())
+            self.optimizer.state.pop(shard, None)
+            _state_of(self.optimizer, shard)
 
     def scale_loss(self, scale: float) -> None:
         self.module.optimizer.override_loss_scale(scale)
@@ -116,23 +169,23 @@ class DeepSpeedEngine(Engine):
         self.module.backward(loss * self.module.world_size)  # DeepSpeed averages over the ranks
 
     @contextmanager
-    def published(self) -> Iterator[None]:
-        self._publish()
+    def gathered_weights(self) -> Iterator[None]:
+        self._gather()
         yield
-        self._withdraw()
+        self._release()
 
     def close(self) -> None:
-        self._publish()
+        self._gather()
         self.module.destroy()
 
-    def _publish(self) -> None:
+    def _gather(self) -> None:
         import deepspeed
 
         for plain, sharded in zip(self.plain.parameters(), self.module.parameters(), strict=True):
             with deepspeed.zero.GatheredParameters([sharded]):
                 plain.data = sharded.detach().to(plain.device, copy=True)
 
-    def _withdraw(self) -> None:
+    def _release(self) -> None:
         for parameter in self.plain.parameters():
             parameter.data = parameter.new_empty(0)
 

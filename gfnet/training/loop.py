@@ -180,7 +180,7 @@ class _Loop:
             position.best_epoch = epoch
             self.note(self.job.name, position.step, epoch=epoch, training_loss=mean)
             return True
-        with self.engine.published():
+        with self.engine.gathered_weights():
             accuracy, loss = self.job.validate()
             if not math.isfinite(loss):
                 raise GfnetError(f"the held-out loss became {loss} in epoch {epoch}; lower the learning rate")

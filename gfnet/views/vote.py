@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gfnet.data.ragged import Ragged, places
-from gfnet.encoders.encoder import sum_runs
+from gfnet.encoders.pooling import sum_runs
 from gfnet.graphs.sentences import gated_position
 from gfnet.views.base import summed_loss
 from gfnet.views.documents import Documents, Shape

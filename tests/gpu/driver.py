@@ -18,6 +18,7 @@ os.environ["TRITON_INTERPRET"] = "1"
 import transformers.modeling_utils  # noqa: F401  (imported outside the simulation, so that it probes no driver)
 
 from gfnet.cli.main import main
+from gfnet.encoders import backends
 from gfnet.hardware.kernels import triton_fault
 from gfnet.launch import ranks_on_this_machine
 from gfnet_kernels.gat import op
@@ -52,6 +53,7 @@ def on_gpu(card="H100", count=1, interpret=False):
     with ExitStack() as stack:
         stack.callback(triton_fault.cache_clear)
         stack.enter_context(mock.patch.object(cuda, "shared_memory", lambda _: shared_memory))
+        stack.enter_context(mock.patch.object(backends, "HAS_TRITON", False))  # the interpreter has no bf16 products
         for module, names in () if interpret else LAUNCHERS.items():
             for name in names:
                 stack.enter_context(mock.patch.object(module, name, _through_numba(getattr(module, name))))

@@ -10,9 +10,10 @@ import pytest
 from transformers import AutoConfig, AutoModel
 from transformers.integrations import hub_kernels
 
-from gfnet.encoders.stock import StockEncoder
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.errors import GfnetError
 from tests.conftest import make_tokenizer
+from tests.encoding import vectors_of
 from tests.gpu.driver import on_gpu
 
 REPOSITORY = "kernels-community/flash-attn2"
@@ -43,8 +44,8 @@ def altered(tiny_encoder, tmp_path):
 
 def tune_a_little(folder):
     with on_gpu():
-        encoder = StockEncoder(str(folder), 32, "auto").to("cuda").train()
-        encoder(encoder.windows(["goal", "garlic soup"])).sum().backward()
+        encoder = HuggingFaceEncoder(str(folder), 32, "auto").to("cuda").train()
+        vectors_of(encoder, ["goal", "garlic soup"]).sum().backward()
         encoder.eval()
 
 
@@ -64,13 +65,13 @@ def test_an_architecture_that_fetches_a_kernel_by_itself_does_without(tmp_path):
         mock.patch(f"{rwkv}.is_ninja_available", return_value=True),
         mock.patch(f"{rwkv}.is_torch_cuda_available", return_value=True) as asked,
     ):
-        StockEncoder(str(tmp_path), 32, "auto")
+        HuggingFaceEncoder(str(tmp_path), 32, "auto")
     assert asked.called
 
 
 def test_a_quantised_encoder_is_refused(altered):
     with pytest.raises(GfnetError, match="is quantised"):
-        StockEncoder(str(altered("bert", {"quantization_config": {"quant_method": "eetq"}})), 32, "auto")
+        HuggingFaceEncoder(str(altered("bert", {"quantization_config": {"quant_method": "eetq"}})), 32, "auto")
 
 
 def test_python_in_the_encoders_folder_is_not_run(altered, tmp_path):
@@ -78,7 +79,7 @@ def test_python_in_the_encoders_folder_is_not_run(altered, tmp_path):
     folder = altered("bert", {"model_type": "own", "auto_map": classes})
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(GfnetError, match="cannot load the encoder"):
-        StockEncoder(str(folder), 32, "auto")
+        HuggingFaceEncoder(str(folder), 32, "auto")
     assert not (tmp_path / "ran").exists()
 
 
@@ -91,5 +92,5 @@ def test_a_pickle_in_place_of_the_weights_is_not_run(altered, tmp_path):
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps(Touch(), protocol=2))
     with pytest.raises(GfnetError, match="cannot load the encoder"):
-        StockEncoder(str(folder), 32, "auto")
+        HuggingFaceEncoder(str(folder), 32, "auto")
     assert not (tmp_path / "ran").exists()

@@ -9,9 +9,10 @@ import torch
 from torch.nn import functional
 
 from gfnet import TextClassifier
+from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.encoders.stack import EncoderStack
-from gfnet.encoders.stock import StockEncoder
 from gfnet.training import loop
+from tests.encoding import vectors_of
 from tests.gpu.driver import on_gpu
 from tests.helpers import change_by_tuning, logged_steps
 from tests.test_released import EXPECTED, FORMAT_1
@@ -24,23 +25,23 @@ NO_CHANCE = ["views=encoder", "refit=false", "tuning.epsilon=1e-2", "tuning.enco
 def test_a_t4_attends_once_a_layer_and_in_fp16(tiny_encoder):
     attend = functional.scaled_dot_product_attention
     with on_gpu("T4"), mock.patch.object(functional, "scaled_dot_product_attention", wraps=attend) as calls:
-        encoder = StockEncoder(tiny_encoder("bert"), 512, "auto").to("cuda").train()
-        encoder(encoder.windows(TEXTS)).sum().backward()
+        encoder = HuggingFaceEncoder(tiny_encoder("bert"), 512, "auto").to("cuda").train()
+        vectors_of(encoder, TEXTS).sum().backward()
     assert [call.args[0].dtype for call in calls.call_args_list] == [torch.float16] * 2
 
 
 def test_an_architecture_that_may_outgrow_fp16_stays_in_fp32(tiny_encoder):
     with on_gpu("T4"):
-        assert StockEncoder(tiny_encoder("t5"), 512, "auto").to("cuda").arithmetic == "fp32"
+        assert HuggingFaceEncoder(tiny_encoder("t5"), 512, "auto").to("cuda").arithmetic == "fp32"
 
 
 def test_vectors_that_overflow_fp16_are_computed_in_fp32(tiny_encoder):
-    encoder = StockEncoder(tiny_encoder("bert"), 512, "auto").requires_grad_(False)
+    encoder = HuggingFaceEncoder(tiny_encoder("bert"), 512, "auto").requires_grad_(False)
     encoder.model.encoder.layer[0].intermediate.dense.weight *= 1e5
     with on_gpu("T4"):
         expected = EncoderStack([encoder]).encode(TEXTS).vectors
         encoder.to("cuda")
-        assert not encoder(encoder.windows(TEXTS)).isfinite().all()
+        assert not vectors_of(encoder, TEXTS).isfinite().all()
         torch.testing.assert_close(EncoderStack([encoder]).encode(TEXTS).vectors, expected, atol=0.05, rtol=0)
 
 
@@ -64,7 +65,7 @@ def test_a_step_that_overflows_is_repeated_and_the_run_ends_where_fp32_does(
 
 
 def test_a_gradient_that_no_scale_mends_ends_the_run(gfnet, train_command):
-    with on_gpu("T4"), mock.patch("torch.nn.utils.clip_grad_norm_", return_value=torch.tensor(torch.inf)):
+    with on_gpu("T4"), mock.patch("torch.nn.utils.get_total_norm", return_value=torch.tensor(torch.inf)):
         message = gfnet(*train_command("--preset", "full", settings=NO_CHANCE), fails=True)
     assert "the gradient is not finite at step 1 of fold-1-tuning" in message
     assert "precision=fp32" in message

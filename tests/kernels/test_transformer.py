@@ -59,14 +59,14 @@ def test_attention_and_its_gradients_under_one_mask(own, dropout):
     offsets, width = np.cumsum([0, *own]), 288
     *leaves, upstream = torch.randn(4, offsets[-1], 2, width)
     torch.manual_seed(1)
-    shown = attend(*leaves[:2], torch.eye(offsets[-1], width)[:, None].expand(-1, 2, -1), offsets, dropout, None)
+    shown = attend(offsets, *leaves[:2], torch.eye(offsets[-1], width)[:, None].expand(-1, 2, -1), dropout, None)
     mask = (shown[:, :, : offsets[-1]].transpose(0, 1) > 0) / (1 - dropout)
     if (pairs := 2 * sum(length**2 for length in own)) > 2000:
         assert mask.sum() / pairs == pytest.approx(1, abs=0.1)
 
     q, k, v = (x.requires_grad_() for x in leaves)
     torch.manual_seed(1)
-    actual = attend(q, k, v, offsets, dropout, None)
+    actual = attend(offsets, q, k, v, dropout, None)
     expected = torch.einsum("hij,jhd->ihd", dense_weights(q.double(), k.double(), offsets) * mask, v.double())
     results = ([y, *torch.autograd.grad(y, leaves, upstream.to(y))] for y in (actual, expected.float()))
     torch.testing.assert_close(*results, atol=5e-5, rtol=1e-4)

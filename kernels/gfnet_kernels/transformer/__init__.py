@@ -1,1 +1,1 @@
-"""A BERT layer on x86 CPUs: int16 matrix products, attention over packed sequences, and both fused."""
+"""A BERT layer on packed sequences: in int16 on x86 CPUs, and in 16-bit floats with Triton on CUDA devices."""

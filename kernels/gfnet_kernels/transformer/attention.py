@@ -189,9 +189,11 @@ class _Attention(torch.autograd.Function):
         return *gradients, None, None, None
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, offsets: np.ndarray, dropout: float, scale: float | None) -> Tensor:
+def attend(
+    offsets: Tensor | np.ndarray, q: Tensor, k: Tensor, v: Tensor, dropout: float, scale: float | None
+) -> Tensor:
     """On fp32 [tokens, H, D], where sequence `i` is `offsets[i]` to `offsets[i + 1]`."""
     if not (q.shape == k.shape == v.shape and len(q) == offsets[-1] and q.dtype == torch.float32 and q.is_cpu):
         raise ValueError("q, k and v must be fp32 tensors on the CPU, with a row for each token")
-    sequences = Sequences(offsets, *q.shape[1:])
+    sequences = Sequences(np.asarray(offsets), *q.shape[1:])
     return _Attention.apply(*(x.contiguous() for x in (q, k, v)), sequences, dropout, scale or q.size(2) ** -0.5)

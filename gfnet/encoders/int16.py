@@ -1,7 +1,7 @@
 """A model folder's BERT or RoBERTa on a CPU, without the seconds that importing transformers' models takes."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -9,20 +9,26 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from gfnet.data.ragged import Ragged
-from gfnet.encoders.encoder import Encoder
-from gfnet.encoders.fused import FusedBert, can_fuse, first_position
+from gfnet.encoders.backends import choose_arithmetic
+from gfnet.encoders.encoder import Encoder, Reader
+from gfnet.encoders.fused import Int16Bert, first_position
 from gfnet.encoders.windows import Windower
 from gfnet.errors import GfnetError
 
 WEIGHTS = "model.safetensors"
 
 
-def can_open(folder: Path) -> bool:
-    return (folder / "tokenizer.json").exists() and can_fuse(json.loads((folder / "config.json").read_bytes()))
+def can_open(folder: Path, device: torch.device, precision: str) -> bool:
+    """Whether the encoder that gfnet saved in that folder would run in int16, and so needs no transformers."""
+    if not (folder / "tokenizer.json").exists():
+        return False
+    settings = json.loads((folder / "config.json").read_bytes())
+    return choose_arithmetic(settings, device, precision) == "int16"
 
 
-class StoredEncoder(Encoder):
+class Int16Encoder(Encoder):
+    """A frozen encoder from a folder that `can_open` accepts. It reads at most `window` tokens at a time."""
+
     device = torch.device("cpu")
     arithmetic = "int16"
 
@@ -33,7 +39,8 @@ class StoredEncoder(Encoder):
         }
         self.settings = json.loads(self.files["config.json"])
         self.tensors = load_file(folder / WEIGHTS, backend="pread")  # mapped, they would change along with the file
-        self.width, self.fused = self.settings["hidden_size"], FusedBert(self.settings, self.tensors)
+        self.width = self.settings["hidden_size"]
+        self.bert = Int16Bert(self.settings, self.tensors)
         reach = self.settings["max_position_embeddings"] - first_position(self.settings)
         reach = min(window, reach, json.loads(self.files["tokenizer_config.json"])["model_max_length"])
         try:
@@ -51,5 +58,5 @@ class StoredEncoder(Encoder):
         for name, content in self.files.items():
             (folder / name).write_bytes(content)
 
-    def reader(self) -> Callable[[Ragged], Tensor]:
-        return self.fused
+    def reader(self, arithmetic: str) -> Reader:
+        return self.bert
