@@ -18,7 +18,7 @@ from gfnet.features.chunks import ChunkedCorpus
 from gfnet.features.keywords import choose_keywords
 from gfnet.graphs.partition import HUB_SHARE, partition
 from gfnet.solvers.fusion import Fusion
-from gfnet.training.stages import fit
+from gfnet.training.fit import fit
 
 Partitioner = Callable[[ChunkedCorpus, np.ndarray, int, int], np.ndarray]
 

@@ -58,7 +58,7 @@ def measure(documents: int, encoder: str, ranks: Ranks, steps: int) -> list[Any]
         documents,
         *sizes.values(),
         *building,
-        1000 * float(np.median(timing.seconds)),
+        1000 * timing.seconds,
         timing.traffic / 2**20,
         private,
     ]

@@ -3,27 +3,28 @@
 import time
 from contextlib import suppress
 from typing import NamedTuple
-from unittest import mock
 
-import numpy as np
 import psutil
+import torch
 
 from gfnet.config import Config
 from gfnet.distributed import Ranks
-from gfnet.training.batches import Planner, Step
+from gfnet.training.fit import fit
+from gfnet.training.loop import StepReport
 from gfnet.training.rows import Source
-from gfnet.training.stages import fit
 
 
 class Steps(NamedTuple):
-    seconds: np.ndarray  # of each, from planning to the optimiser
-    tokens: np.ndarray  # real ones, over all encoders and ranks
+    """Means over the timed steps."""
+
+    seconds: float
+    tokens: float  # real ones, over all encoders and ranks
+    traffic: float  # bytes that this machine sent
     per_epoch: int
-    traffic: float  # bytes that this machine sent in a step
 
     @property
     def rate(self) -> float:
-        return self.tokens.sum() / self.seconds.sum()
+        return self.tokens / self.seconds
 
 
 class _EnoughError(Exception):
@@ -31,19 +32,26 @@ class _EnoughError(Exception):
 
 
 def time_steps(config: Config, source: Source, ranks: Ranks, count: int, warm_up: int = 1) -> Steps:
-    starts, sent, tokens, facts, plan = [], [], [], {}, Planner._step
+    """Times `count` steps of one epoch, after at least one to warm up. The device is waited for only at both ends."""
+    reports: list[StepReport] = []
+    times = []
+    sent = []
 
-    def watched(self: Planner, *arguments: object) -> Step:
-        starts.append(time.perf_counter())  # the step before has reported its loss, so the device is idle
-        sent.append(psutil.net_io_counters().bytes_sent)
-        facts["per_epoch"] = self.steps_per_epoch
-        if len(starts) > warm_up + count:
+    def on_step(report: StepReport) -> None:
+        reports.append(report)
+        if len(reports) in (warm_up, warm_up + count):
+            if ranks.device.type == "cuda":
+                torch.cuda.synchronize(ranks.device)
+            times.append(time.perf_counter())
+            sent.append(psutil.net_io_counters().bytes_sent)
+        if len(reports) == warm_up + count:
             raise _EnoughError
-        tokens.append((step := plan(self, *arguments)).tokens)
-        return step
 
-    with mock.patch.object(Planner, "_step", watched), suppress(_EnoughError):
-        fit(config, source, ranks)
+    with suppress(_EnoughError):
+        fit(config, source, ranks, on_step=on_step)
     return Steps(
-        np.diff(starts)[warm_up:], np.array(tokens[warm_up:]), traffic=float(np.median(np.diff(sent))), **facts
+        seconds=(times[1] - times[0]) / count,
+        tokens=sum(report.tokens for report in reports[warm_up:]) / count,
+        traffic=(sent[1] - sent[0]) / count,
+        per_epoch=reports[0].steps_per_epoch,
     )

@@ -20,8 +20,8 @@ from gfnet.io.arrays import label_name, labels_from, texts_from, typed_labels
 from gfnet.model.folder import encoders_to_train_again, load_model, save_model
 from gfnet.model.model import Model
 from gfnet.progress import showing_logs
+from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
-from gfnet.training.stages import fit
 
 Folder = str | os.PathLike[str]
 # The settings that `load` gives as parameters, or that depend on the machine, and so leaves out of `settings`.

@@ -140,19 +140,21 @@ def make_data(rows):
     from gfnet.config import make_config
     from gfnet.data.ragged import Ragged, offsets_of
     from gfnet.features.chunks import ChunkedCorpus
-    from gfnet.views.documents import Documents, Shape
+    from gfnet.features.documents import Documents
     from gfnet.views.training_set import TrainingSet
+
+    def encode_words(words):
+        return torch.randn(len(words), 10).numpy(), [4, 6]
 
     def made(**settings):
         torch.manual_seed(0)
-        blocks, labels = (
-            ChunkedCorpus.of([text for text, _ in rows]),
-            np.unique([y for _, y in rows], return_inverse=True)[1],
-        )
+        corpus = ChunkedCorpus.of([text for text, _ in rows])
+        _, labels = np.unique([label for _, label in rows], return_inverse=True)
         offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
-        vectors = torch.randn(len(rows), 10), Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
-        inputs = Documents(blocks.words, blocks.words, *vectors), labels, blocks, Shape([4, 6], 3)
-        return TrainingSet.of(make_config(settings), *inputs, lambda words: (torch.randn(len(words), 10), [4, 6]))
+        vectors = torch.randn(len(rows), 10).numpy()
+        sentences = Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
+        documents = Documents(corpus.words, corpus.words, vectors, sentences)
+        return TrainingSet.of(make_config(settings), documents, labels, 3, [4, 6], corpus, encode_words)
 
     return made
 

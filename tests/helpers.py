@@ -9,10 +9,13 @@ from itertools import count
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from gfnet.hardware.transfer import to_device
 from gfnet.training.engine import Engine
+from gfnet.views.base import SamplingContext
 
 # Under DeepSpeed's defaults, a tiny model is never really sharded.
 NO_PREFETCH = dict.fromkeys(
@@ -32,6 +35,13 @@ def sigterm_after(steps):
 
     with mock.patch.object(Engine, "step", step_and_signal):
         yield
+
+
+def training_logits(module, data, rows, step_rows=None, part=0):
+    """A training module's first head on those rows of the training set."""
+    context = SamplingContext(rows, rows if step_rows is None else step_rows, np.random.default_rng(0), part)
+    inputs = module.collate(data.documents, context), data.documents.vectors[rows]
+    return module(*to_device(inputs, data.ranks.device)).logits[:, 0]
 
 
 def logged_steps(out):

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, MultiLabelBinarizer
 
 from gfnet import TextClassifier
 from gfnet.encoders.huggingface import HuggingFaceEncoder
-from gfnet.views.word import WordView
+from gfnet.views.word import GatedGraphNetwork
 
 NEW = ["garlic soup oven", "comet orbit probe", "goal coach match [SEP]"]
 
@@ -148,11 +148,15 @@ def test_class_weights_multiply_the_odds(corpus):
 def test_a_long_text_among_short_ones_trains_in_bounded_calls_that_shrink_with_the_batch(
     encoders, make_rows, monkeypatch
 ):
-    tokens, words, states, forward = [], [], HuggingFaceEncoder._states, WordView.forward
+    tokens, words, states, forward = [], [], HuggingFaceEncoder._states, GatedGraphNetwork.forward
     monkeypatch.setattr(
         HuggingFaceEncoder, "_states", lambda self, x, **how: tokens.append(len(x.values)) or states(self, x, **how)
     )
-    monkeypatch.setattr(WordView, "forward", lambda self, x, draw=None: words.append(len(x)) or forward(self, x, draw))
+    monkeypatch.setattr(
+        GatedGraphNetwork,
+        "forward",
+        lambda self, x, batch: words.append(len(batch.graph.sizes)) or forward(self, x, batch),
+    )
     rows = [*make_rows(200), ("the " * 50_000 + "garlic soup", "food")]
     settings = {"training.batch_size": 4, "window": 32, "refit": False, "cache": False}
     model = TextClassifier(encoders=encoders, views="encoder,word,lexical", epochs=1, settings=settings)

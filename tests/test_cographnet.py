@@ -12,23 +12,40 @@ from hypothesis import strategies as st
 from gfnet.config import WordSettings, make_config
 from gfnet.data.ragged import Ragged
 from gfnet.errors import GfnetError
-from gfnet.features.tfidf import renumber
-from gfnet.features.word_graphs import word_graphs
+from gfnet.features.document_graphs import DocumentGraphs
+from gfnet.features.sentence_graphs import sentence_graphs
+from gfnet.features.word_graphs import WordSpec, word_graphs
 from gfnet.features.word_vectors import read_word_vectors
 from gfnet.features.words import UNKNOWN
-from gfnet.graphs.sentences import sentence_graphs
-from gfnet.training.learner import Batch, FusionLearner
+from gfnet.hardware.transfer import to_device
+from gfnet.training.joint import FusedModule
 from gfnet.views import VIEWS
-from gfnet.views.base import Draw
-from gfnet.views.documents import place_bands
-from gfnet.views.gated import Readout, aggregator
+from gfnet.views.base import SamplingContext
+from gfnet.views.gated import Readout, aggregate
+from tests.helpers import training_logits
+
+CPU = torch.device("cpu")
+
+
+def edges_of(graphs):
+    """The source, target and weight of each edge, with the nodes numbered over all documents."""
+    batch = graphs.batch(backward=False)
+    return list(zip(batch.plan.sources.tolist(), batch.plan.targets.tolist(), np.exp(batch.log_weights), strict=True))
 
 
 def edges_by_word(documents, **settings):
-    graphs, sums = word_graphs(Ragged.of(documents), WordSettings(**settings)), Counter()
-    for (source, target), weight in zip(graphs.nodes.values[graphs.edge_index.T].tolist(), graphs.weights, strict=True):
-        sums[source, target] += weight
+    fields = WordSettings(**settings).model_dump(include=set(WordSpec.__dataclass_fields__))
+    graphs, sums = word_graphs(Ragged.of(documents), WordSpec(classes=2, **fields)), Counter()
+    words = graphs.nodes.values[:, 0].tolist()
+    for source, target, weight in edges_of(graphs):
+        sums[words[source], words[target]] += weight
     return sums
+
+
+def graph_batch(node_counts, sources=(), targets=(), weights=()):
+    nodes = Ragged.of([0] * count for count in node_counts)
+    graphs = DocumentGraphs.of(nodes, np.array(sources, int), np.array(targets, int), np.array(weights, float))
+    return to_device(graphs.batch(backward=False), CPU)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +79,8 @@ def test_word_edges_are_sums_over_windows(documents, window):
 
 def test_symmetric_normalisation():
     """The degrees are 1, 4, 3 and 0."""
-    aggregate = aggregator(torch.tensor([[0, 1, 1, 2], [1, 0, 2, 1]]), torch.tensor([1.0, 1, 3, 3]), 4)
-    result = aggregate(torch.tensor([[2.0], [4], [6], [8]]))
+    graph = graph_batch([4], [0, 1, 1, 2], [1, 0, 2, 1], [1, 1, 3, 3])
+    result = aggregate(torch.tensor([[2.0], [4], [6], [8]]), graph)
     assert result.flatten().tolist() == pytest.approx([4 / 2, 2 / 2 + 3 * 6 / 12**0.5, 3 * 4 / 12**0.5, 0])
 
 
@@ -73,89 +90,93 @@ def test_equations_2_and_3():
     weights = {"attention.weight": [[math.log(3)]], "attention.bias": [0.0]}
     weights |= {"embedding.weight": [[1.0], [-5]], "embedding.bias": [1.0, 1]}
     readout.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-    vectors = readout(torch.tensor([[1.0], [0], [0]]), np.array([2, 0, 1]))
+    vectors = readout(torch.tensor([[1.0], [0], [0]]), graph_batch([2, 0, 1]))
     torch.testing.assert_close(vectors, torch.tensor([[1 + 1.5, 0.25 + 0.5], [0, 0], [1, 1]]))
 
 
 def test_equations_4_and_5():
-    vectors = torch.tensor([[9.0, 9], [2, 0], [3, 4], [-1, 0]])
-    edge_index, weights = sentence_graphs(vectors, np.array([1, 3]), True)
+    sentences = Ragged(np.array([[9, 9], [2, 0], [3, 4], [-1, 0]], np.float32), np.array([0, 1, 4]))
     first, second, third = math.tanh(1), math.tanh(1 / 2), math.tanh(1 / 3)
     expected = {(0, 0): first**2, (1, 1): first**2, (2, 2): second**2, (3, 3): third**2}
     expected |= dict.fromkeys([(1, 2), (2, 1)], 0.6 * first * second)
-    assert dict(zip(map(tuple, edge_index.T.tolist()), weights.tolist(), strict=True)) == pytest.approx(expected)
-    assert sentence_graphs(vectors, np.array([1, 3]), False)[1].tolist() == pytest.approx([1, 1, 0.6, 0.6, 1, 1])
+    assert {edge[:2]: edge[2] for edge in edges_of(sentence_graphs(sentences, True))} == pytest.approx(expected)
+    assert [edge[2] for edge in edges_of(sentence_graphs(sentences, False))] == pytest.approx([1, 1, 0.6, 0.6, 1, 1])
 
 
-def random_view(name, data, **settings):
-    view = VIEWS[name].prepare(make_config({name: {"width": 8, "dropout": 0, **settings}}), data)
-    for parameter in view.parameters():
+def random_module(name, data, **settings):
+    module = VIEWS[name](make_config({name: {"width": 8, "dropout": 0, **settings}}), data)
+    for parameter in module.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    view.refresh()
-    return view
+    return module
 
 
-def dense(edge_index, weights, nodes):
-    matrix = torch.zeros(nodes, nodes).index_put(tuple(torch.as_tensor(edge_index)), torch.as_tensor(weights), True)
+def dense(graphs):
+    matrix = torch.zeros(2 * [len(graphs.nodes.values)])
+    for source, target, weight in edges_of(graphs):
+        matrix[target, source] += weight
     roots = matrix.sum(1).clamp(min=1e-30).sqrt()
     return matrix / roots / roots[:, None]
 
 
-def read_out(view, states):
-    gated = view.readout.attention(states).sigmoid() * view.readout.embedding(states).relu()
-    return view.head(gated.mean(0) + gated.amax(0)) if len(states) else view.head.bias
+def read_out(network, states):
+    gated = network.readout.attention(states).sigmoid() * network.readout.embedding(states).relu()
+    return network.head(gated.mean(0) + gated.amax(0)) if len(states) else network.head.bias
 
 
-def assert_batch_matches(view, data, one):
+def assert_batch_matches(module, data, one):
     """In its logits and all gradients, for training documents and for new ones."""
-    rows = np.arange(len(data.documents))
-    expected = torch.stack([one(data.documents.take(rows[row : row + 1])) for row in rows])
-    trained = view(data.documents, Draw(rows, rows, np.random.default_rng(0))).logits[:, 0]
-    for logits in (trained, view(data.documents).logits[:, 0]):
+    rows = np.random.default_rng(0).permutation(len(data.documents))
+    expected = torch.stack([one(data.documents.take(np.array([row]))) for row in rows])
+    trained = training_logits(module, data, rows)
+    for logits in (trained, module.export()(data.documents.take(rows)).logits[:, 0]):
         torch.testing.assert_close(logits, expected, rtol=1e-4, atol=1e-4)
-    gradients = (torch.autograd.grad(x.square().sum(), list(view.parameters())) for x in (trained, expected))
+    gradients = (torch.autograd.grad(x.square().sum(), list(module.parameters())) for x in (trained, expected))
     for got, want in zip(*gradients, strict=True):
         assert (got - want).norm() <= 1e-4 * want.norm()
 
 
 @pytest.mark.parametrize("candidate", ["swiglu", "tanh"])
 def test_the_word_view_on_a_batch_is_algorithm_1_on_each_document(data, candidate):
-    view = random_view("word", data, candidate=candidate)
+    module = random_module("word", data, candidate=candidate)
 
     def one(document):
-        graph = word_graphs(renumber(document.words, view.words.numpy()), view.settings)
-        states = view._starts(torch.tensor(graph.nodes.values)) + view.placed(place_bands(graph.first_places, "cpu"))
+        graph = module.features.graphs(document.words)
+        words, bands = torch.tensor(graph.nodes.values).T
+        states = module.initial_states(words) + module.gnn.position_vectors(bands)
         for _ in range(2):
-            states = view.cell(dense(graph.edge_index, graph.weights, len(states)) @ states, states)
-        return read_out(view, states)
+            states = module.gnn.cell(dense(graph) @ states, states)
+        return read_out(module.gnn, states)
 
-    assert_batch_matches(view, data, one)
+    assert_batch_matches(module, data, one)
 
 
 @pytest.mark.parametrize("bidirectional", [True, False])
 def test_the_sentence_view_on_a_batch_is_algorithm_2_on_each_document(data, bidirectional):
-    view = random_view("sentence", data, bidirectional=bidirectional)
+    module = random_module("sentence", data, bidirectional=bidirectional)
+    network = module.network
 
     def one(document):
-        vectors = view.normalise(torch.from_numpy(document.sentences.values))
-        own = view.project(vectors)
-        heard = dense(*sentence_graphs(vectors, document.sentences.lengths, True), len(own)) @ own
-        return read_out(view, view.gru(torch.cat([heard, own], dim=1))[0] if bidirectional else view.gru(heard, own))
+        sentences = module.features.normalised(document.sentences)
+        states = network.projection(torch.from_numpy(sentences.values))
+        messages = dense(sentence_graphs(sentences, True)) @ states
+        if bidirectional:
+            return read_out(network, network.gru(torch.cat([messages, states], dim=1))[0])
+        return read_out(network, network.gru(messages, states))
 
-    assert_batch_matches(view, data, one)
+    assert_batch_matches(module, data, one)
 
 
 def test_equation_6_and_a_frozen_branch(data):
-    views, rows = {name: random_view(name, data) for name in ("word", "sentence")}, np.arange(len(data.documents))
-    learner, labels = FusionLearner(views, ["word"]).train(), torch.from_numpy(data.labels)
-    learner.alphas.data = torch.tensor([3.0, 0.5])
-    loss, _ = learner(Batch(data.documents, [], labels, Draw(rows, rows, np.random.default_rng(0))))
-    word, sentence = (view(data.documents).logits[:, 0] for view in views.values())
-    expected = torch.nn.functional.cross_entropy((3 * word + 0.5 * sentence) / 2, labels, reduction="sum")
+    word, sentence = random_module("word", data), random_module("sentence", data, dropout=0.5).export()
+    fused = FusedModule({"word": word, "sentence": sentence}, data.task, CPU).train()
+    fused.alphas.data = torch.tensor([3.0, 0.5])
+    rows = np.arange(len(data.documents))
+    loss, _ = fused(to_device(fused.collate(data, SamplingContext(rows, rows, np.random.default_rng(0)), []), CPU))
+    logits = 3 * word.export()(data.documents).logits[:, 0] + 0.5 * sentence(data.documents).logits[:, 0]
+    expected = torch.nn.functional.cross_entropy(logits / 2, torch.from_numpy(data.labels), reduction="sum")
     torch.testing.assert_close(loss, expected)
-    trained = {parameter for group in learner.groups(make_config().fusion) for parameter in group["params"]}
-    assert trained == {learner.alphas, *views["word"].parameters()}
-    assert (views["word"].training, views["sentence"].training) == (True, False)
+    trained = {parameter for group in fused.groups(make_config().fusion) for parameter in group["params"]}
+    assert trained == {fused.alphas, *word.parameters()}
 
 
 @pytest.mark.parametrize("start", ["", "\ufeff", "4 2\r\n"], ids=["GloVe", "BOM", "word2vec"])

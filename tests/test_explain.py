@@ -15,7 +15,7 @@ from gfnet.analysis.report import calibration_bins, confusions
 from gfnet.errors import GfnetError
 from gfnet.features.words import segment, word_spans
 from gfnet.model.folder import load_model
-from gfnet.model.model import gather_logits
+from gfnet.views.ensemble import gather_logits
 
 TEXT = "  Today the SOUP, the garlic soup!\n\nA comet is ﬁne. People simmer butter."
 HOSTILE = '<script>alert(1)</script><img src=x onerror="y"> $\\oops$ \x1b[2J'

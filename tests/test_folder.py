@@ -60,7 +60,7 @@ def test_an_answer_does_not_depend_on_its_batch(model, texts):
 def test_blocks_and_threads_change_nothing(model, monkeypatch):
     expected = model.probabilities(TEXTS)
     monkeypatch.setattr(model_module, "TEXTS_PER_BLOCK", 3)
-    monkeypatch.setattr(model_module, "WORDS_PER_BATCH_ROW", 1)
+    monkeypatch.setattr("gfnet.views.ensemble.WORDS_PER_DOCUMENT", 10000)
     with ThreadPoolExecutor(4) as pool:
         for probabilities in pool.map(model.probabilities, [TEXTS] * 8):
             np.testing.assert_allclose(probabilities, expected, atol=1e-5)
@@ -115,7 +115,7 @@ def test_a_cut_or_missing_file_gets_one_line(gfnet, copy, train_file, file):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 3}, "newer format"), ({"files": ".."}, "damaged"), ({"classes": ["a"]}, "damaged")],
+    [({"format_version": 4}, "newer format"), ({"files": ".."}, "damaged"), ({"classes": ["a"]}, "damaged")],
 )
 def test_a_newer_or_altered_manifest_is_refused(copy, change, message):
     manifest = copy / "gfnet.json"

@@ -16,7 +16,7 @@ from gfnet.encoders.stack import EncoderStack
 from gfnet.hardware import arithmetic_on
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import load_model, save_model
-from gfnet.training.stages import fit
+from gfnet.training.fit import fit
 from gfnet_kernels.parity import error
 from tests.encoding import vectors_of
 
@@ -88,7 +88,7 @@ def test_the_corpus_view_trains_in_int16_and_answers_as_its_saved_copy(tiny_enco
 
     monkeypatch.setattr("gfnet.views.corpus.NARROWEST", 999)
     plain = fit(config, split, ALONE).model
-    assert 0 < error(*(each.views["corpus"].first.weight for each in (model, plain))) < 1e-3
+    assert 0 < error(*(each.views["corpus"].network.gat.first_projection.weight for each in (model, plain))) < 1e-3
 
 
 @pytest.mark.parametrize("preset", ["fast", "full"])

@@ -14,13 +14,14 @@ from gfnet.config import GraphSettings
 from gfnet.data.ragged import Ragged
 from gfnet.data.store import Store
 from gfnet.features.chunks import ChunkedCorpus
+from gfnet.features.keyword_links import CorpusFeatures, CorpusSpec, Subgraph
 from gfnet.features.ngrams import frequent_ngrams
 from gfnet.features.tfidf import renumber
 from gfnet.features.words import STOP_WORDS, UNKNOWN, Vocabulary, segment
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.graphs.partition import partition
 from gfnet.graphs.pmi import positive_pmi
-from gfnet.graphs.sampler import document_block, keyword_block
+from gfnet.graphs.sampler import KeywordSampler
 
 WORDS = ["the", "of", "not", *(f"w{i}" for i in range(12))]
 corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, max_size=10)
@@ -120,42 +121,54 @@ def test_renumbering(terms, kept):
     assert renumber(Ragged.of([terms]), np.array(kept, np.int64)).values.tolist() == expected
 
 
-def weights_of(block, names):
-    return {(names[t], names[s]): math.exp(bias) for s, t, bias in zip(*block.edges[:3], strict=True)}
+def weights_of(subgraph, names):
+    edges = zip(subgraph.plan.sources, subgraph.plan.targets, subgraph.bias, strict=True)
+    return {(names[target], names[source]): math.exp(bias) for source, target, bias in edges}
+
+
+def subgraph_of(sample, targets):
+    degrees = np.ones(len(sample.keywords) + len(sample.documents))
+    return Subgraph.of(targets, degrees, sample.from_keywords, sample.from_documents, backward=False)
 
 
 @given(corpora)
-def test_uncapped_blocks_are_the_graph_with_self_loops(documents):
+def test_uncapped_subgraphs_are_the_graph_with_self_loops(documents):
     graph, keywords, numbered = build(documents, window=4)
     rows = range(len(documents))
     tfidf = entries(graph.from_documents[0], keywords, rows)
 
-    block = keyword_block(graph, graph.from_documents[0], np.arange(len(keywords))[::-1], True)
+    targets = np.arange(len(keywords))[::-1]
+    sample = KeywordSampler(graph, weighted=True).sample(graph.from_documents[0], targets, np.random.default_rng(0))
+    names = [*(keywords[k] for k in sample.keywords), *sample.documents]
     expected = tfidf | entries(graph.from_keywords, keywords, keywords) | {(word, word): 1 for word in keywords}
-    assert weights_of(block, [*(keywords[k] for k in block.keywords), *block.documents]) == pytest.approx(expected)
+    assert weights_of(subgraph_of(sample, len(targets)), names) == pytest.approx(expected)
 
-    block = document_block(graph.keywords.links(numbered), True)
+    sizes = dict.fromkeys(("classes", "heads", "hidden_width", "output_width"), 2)
+    spec = CorpusSpec(widths=[], layer="gat", edge_weights=True, places=True, **sizes)
+    features = CorpusFeatures(spec, graph.keywords.words, graph.keywords.idf, np.ones(len(keywords)))
+    batch = features.batch(features.links(numbered))
     expected = {(row, word): x for (word, row), x in tfidf.items()} | {(row, row): 1 for row in rows}
-    assert weights_of(block, [*rows, *(keywords[k] for k in block.keywords)]) == pytest.approx(expected)
+    assert weights_of(batch.graph, [*rows, *(keywords[k] for k in batch.keywords)]) == pytest.approx(expected)
 
 
 def test_sampling_is_capped_and_unbiased():
     graph, keywords, _ = build([["w1"]] * 10 + [["w2"]] * 2)
     hub, rng, heard = np.array([keywords.index("w1")]), np.random.default_rng(0), Counter()
+    sampler = KeywordSampler(graph, weighted=False, fanout=3)
     for _ in range(1000):
-        block = keyword_block(graph, graph.from_documents[0], hub, False, fanout=3, rng=rng, silent=np.array([4]))
-        assert len(block.documents) <= 3
-        heard.update(weights_of(block, ["hub", *block.documents]))
+        sample = sampler.sample(graph.from_documents[0], hub, rng, excluded=np.array([4]))
+        assert len(sample.documents) <= 3
+        heard.update(weights_of(subgraph_of(sample, 1), ["hub", *sample.documents]))
     expected = {("hub", source): 1000 for source in ("hub", *range(10)) if source != 4}
     assert heard == pytest.approx(expected, rel=0.15)
 
 
-def test_a_page_stands_for_all_documents():
+def test_a_shard_stands_for_all_documents():
     blocks = ChunkedCorpus.of(["w1"] * 10 + ["w2"] * 2)
     graph = build_corpus_graph(blocks, GraphSettings(), [np.array([0, 1, 11]), np.arange(2, 11)])
     for page in graph.from_documents:
-        block = keyword_block(graph, page, np.array([0]), False)
-        assert np.exp(block.edges.bias[1:]).sum() == pytest.approx(10)
+        sample = KeywordSampler(graph, weighted=False).sample(page, np.array([0]), np.random.default_rng(0))
+        assert np.exp(sample.from_documents.bias).sum() == pytest.approx(10)
 
 
 @given(st.lists(st.lists(st.lists(st.integers(280, 320), max_size=30), max_size=4), min_size=1), st.integers(1, 40))

@@ -19,7 +19,6 @@ from gfnet.cli.main import main
 from gfnet.encoders.cache import hash_weights
 from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.locks import claimed_for_a_run
-from gfnet.model import model as model_module
 from tests.helpers import sigterm_after
 from tests.test_released import FORMAT_1
 
@@ -66,7 +65,7 @@ def test_outputs_are_the_same_in_many_blocks(gfnet, trained, train_file, tmp_pat
         [line.split(",")[0] for line in train_file.read_text().splitlines()[1:]]
     )
     scores = json.loads(gfnet("evaluate", trained, train_file, "--json"))
-    monkeypatch.setattr(model_module, "WORDS_PER_BATCH_ROW", 1)
+    monkeypatch.setattr("gfnet.views.ensemble.WORDS_PER_DOCUMENT", 1000)
     gfnet("embed", trained, train_file, "-o", tmp_path / "a.npy")
     gfnet("embed", trained, train_file, "-o", tmp_path / "a.parquet", "--keep", "label")
     table = pyarrow.parquet.read_table(tmp_path / "a.parquet")

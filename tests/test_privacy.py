@@ -39,7 +39,7 @@ def test_a_repeated_row_gives_away_no_pair_of_its_words(make_rows):
     model = TextClassifier(views="lexical").fit(*zip(*rows, strict=True)).model_
     [*_, pair] = ngram_keys(model.vocabulary.number(["soup orbit"]), 2).values
     assert pair > len(model.vocabulary)
-    assert pair not in model.views["lexical"].keys
+    assert pair not in model.views["lexical"].features.keys
 
 
 def test_sorting_the_vocabulary_changes_no_answer(encoders, make_rows, monkeypatch):

@@ -16,10 +16,10 @@ from gfnet.distributed import Ranks
 from gfnet.encoders.stack import EncoderStack
 from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model, save_model
-from gfnet.training import stages
-from gfnet.training.batches import deal, interleave
-from gfnet.training.loop import rate_factor
-from gfnet.training.run import Run
+from gfnet.training.batches import interleave, split_evenly
+from gfnet.training.fit import Trainer
+from gfnet.training.fit import fit as fit_model
+from gfnet.training.schedule import rate_factor
 
 QUICK = {
     "precision": "fp32",
@@ -39,7 +39,7 @@ def corpus_of(rows):
 def fit(encoders, make_rows):
     def fitted(*layers, rows=None, valid=None):
         split = make_split(corpus_of(rows or make_rows(120)), 0.1, 0, valid and corpus_of(valid))
-        return stages.fit(make_config(QUICK, {"encoders": encoders}, *layers), split, Ranks(CPU)), split
+        return fit_model(make_config(QUICK, {"encoders": encoders}, *layers), split, Ranks(CPU)), split
 
     return fitted
 
@@ -91,8 +91,8 @@ def test_a_refit_wastes_no_row_but_leaves_the_users_own_held_out_rows_alone(fit,
     rows = [(f"{text} word{row // 2}", label) for row, (text, label) in enumerate(make_rows(30))]
     model = fit(rows=rows)[0].model
     assert {f"word{pair}" for pair in range(15)} < set(model.vocabulary.words)
-    assert model.views["corpus"].shape.documents == 30
-    assert fit(rows=rows[:24], valid=rows[24:])[0].model.views["corpus"].shape.documents == 24
+    assert model.ensemble.vote.spec.voters == 30
+    assert fit(rows=rows[:24], valid=rows[24:])[0].model.ensemble.vote.spec.voters == 24
 
 
 def test_a_refit_after_tuning_adds_the_held_out_rows_and_keeps_what_was_tuned(fit, make_rows):
@@ -101,8 +101,8 @@ def test_a_refit_after_tuning_adds_the_held_out_rows_and_keeps_what_was_tuned(fi
     (plain, *_), split = fit(settings, {"refit": False}, rows=rows)
     refitted = fit(settings, rows=rows)[0]
     assert len(refitted.held_out_targets) == len(split.held)
-    assert [own.views["corpus"].shape.documents for own in (plain, refitted.model)] == [len(split.train), 30]
-    assert refitted.model.views["lexical"].shape.terms > plain.views["lexical"].shape.terms
+    assert [own.ensemble.vote.spec.voters for own in (plain, refitted.model)] == [len(split.train), 30]
+    assert refitted.model.views["lexical"].spec.terms > plain.views["lexical"].spec.terms
     before, after = (own.logits(["goal soup"]) for own in (plain, refitted.model))
     np.testing.assert_allclose(after["encoder"], before["encoder"], atol=1e-5)
     np.testing.assert_allclose(after["corpus"][:, 0], before["corpus"][:, 0], atol=1e-5)
@@ -111,7 +111,7 @@ def test_a_refit_after_tuning_adds_the_held_out_rows_and_keeps_what_was_tuned(fi
 def test_tuning_and_training_through_the_fusion_go_together_without_a_refit(fit):
     settings = {"preset": "full", "tuning": {"epochs": 1}, "fusion": {"train": "corpus,word", "epochs": 1}}
     fitted, split = fit(settings)
-    assert fitted.model.views["corpus"].shape.documents == len(split.train)
+    assert fitted.model.ensemble.vote.spec.voters == len(split.train)
 
 
 def test_fifty_rows_are_cross_fitted_and_random_labels_earn_no_confidence(fit, make_rows):
@@ -141,7 +141,12 @@ def test_training_through_the_fusion_moves_only_the_named_views(fit, trained):
     plain, further = (
         fit({"preset": "cographnet", "refit": False}, own)[0].model for own in ({}, {"fusion": {"train": trained}})
     )
-    moved = [name for name in plain.views if not plain.views[name].head.weight.equal(further.views[name].head.weight)]
+    heads = {"word": "gnn.head.weight", "sentence": "head.weight"}
+    moved = [
+        name
+        for name, head in heads.items()
+        if not plain.views[name].tensors[head].equal(further.views[name].tensors[head])
+    ]
     assert moved == trained.split(",")
 
 
@@ -158,7 +163,7 @@ def test_the_word_view_on_a_file_of_vectors_needs_no_encoder(fit, make_rows, tmp
 def test_unlabelled_rows_join_the_graph(fit, make_rows):
     model = fit(rows=[*make_rows(30), ("zebra goal", None), ("zebra match", None)])[0].model
     assert model.classes == ["food", "space", "sport"]
-    assert model.vocabulary.words.index("zebra") in model.views["corpus"].words
+    assert model.vocabulary.words.index("zebra") in model.views["corpus"].features.words
 
 
 @pytest.mark.parametrize("preset", ["fast", "full"])
@@ -180,13 +185,13 @@ def test_the_lexical_view_alone_needs_no_encoder(fit, tmp_path):
 def test_the_best_epoch_is_kept_and_patience_stops(fit, monkeypatch):
     losses, weights = iter([0.9, 0.5, 0.7, 0.6, 0.1]), []
 
-    def validate(self, learner, fold):
-        weights.append(learner.members["corpus"].head.weight.detach().clone())
+    def validate(self, module, fold):
+        weights.append(module.members["corpus"].gat.head.weight.detach().clone())
         return 1.0, next(losses)
 
-    monkeypatch.setattr(Run, "_validate", validate)
+    monkeypatch.setattr(Trainer, "validate", validate)
     model = fit({"views": "corpus", "refit": False, "training": {"epochs": 5, "patience": 2}})[0].model
-    kept = model.views["corpus"].head.weight
+    kept = model.views["corpus"].network.gat.head.weight
     assert [kept.equal(each) for each in weights] == [False, True, False, False]
 
 
@@ -199,14 +204,14 @@ def test_under_a_falling_rate_tuning_keeps_the_last_epoch_within_chance_of_the_b
 ):
     scores, weights = zip(accuracies, (0.2, 0.3, 0.4), strict=True), []
 
-    def validate(self, learner, fold):
-        weights.append(learner.members["encoder"].heads[0].weight.detach().clone())
+    def validate(self, module, fold):
+        weights.append(module.members["encoder"].network.heads[0].weight.detach().clone())
         return next(scores)
 
-    monkeypatch.setattr(Run, "_validate", validate)
+    monkeypatch.setattr(Trainer, "validate", validate)
     (model, *_), split = fit({"preset": "full", "views": "encoder", "tuning": {"decay": decay}})
     assert len(split.held) == 12  # so the standard error of 0.9 is 0.087
-    assert [model.views["encoder"].heads[0].weight.equal(each) for each in weights].index(True) == epoch - 1
+    assert [model.views["encoder"].network.heads[0].weight.equal(each) for each in weights].index(True) == epoch - 1
 
 
 def test_a_diverging_run_names_its_step(fit):
@@ -231,7 +236,7 @@ def test_the_same_seed_gives_the_same_files(train_file, encoders, tmp_path):
 
 @given(st.lists(st.integers(1, 500), min_size=1, max_size=40).map(np.array), st.integers(1, 8))
 def test_dealing_is_complete_and_balanced(costs, count):
-    hands = deal(costs, count)
+    hands = split_evenly(costs, count)
     assert sorted(np.concatenate(hands)) == list(range(len(costs)))
     assert np.ptp([costs[hand].sum() for hand in hands]) <= costs.max()
 
@@ -252,15 +257,17 @@ def test_each_step_gets_its_share_of_each_part(part_of, steps):
 
 
 def test_tuning_renews_the_vectors_of_unlabelled_documents_for_validation(fit, make_rows, monkeypatch):
-    gaps, validate = [], Run._validate
+    gaps, validate = [], Trainer.validate
 
-    def watched(self, learner, fold):
-        scores = validate(self, learner, fold)
-        stored, now = fold.data.bank[fold.data.holding.place[0]], self.encoders.encode(["zebra goal"]).vectors[0]
-        now, untuned = fold.data.normalise(torch.stack([now, self.documents.vectors[0]]))
+    def watched(self, module, fold):
+        scores = validate(self, module, fold)
+        stored = fold.data.bank.vectors[fold.data.partition.position_of[0]]
+        now = self.corpus.encoders.encode(["zebra goal"]).vectors[0]
+        now, untuned = fold.data.bank.normalise(torch.stack([now, torch.tensor(fold.data.documents.vectors[0])]))
         gaps.append([float((now - other).norm()) for other in (stored, untuned)])
         return scores
 
-    monkeypatch.setattr(Run, "_validate", watched)
+    monkeypatch.setattr(Trainer, "validate", watched)
     fit({"preset": "full", "views": "corpus", "parts": 2}, rows=[("zebra goal", None), *make_rows(30)])
+    assert len(gaps) == 3
     assert all(renewed < 1e-5 < 1e-2 < untuned for renewed, untuned in gaps)

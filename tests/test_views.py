@@ -13,109 +13,108 @@ from torch.nn import functional
 
 from gfnet.config import make_config
 from gfnet.data.ragged import Ragged
+from gfnet.features.documents import Documents, position_bands
+from gfnet.features.normalise import normalise
+from gfnet.features.summaries import VoteSpec
 from gfnet.features.words import segment
+from gfnet.graphs.bank import Normalise
 from gfnet.graphs.similarity import nearest_keywords
 from gfnet.solvers.fusion import Fusion
 from gfnet.views import VIEWS
-from gfnet.views.base import Draw
-from gfnet.views.corpus import PLACE_SCALE
-from gfnet.views.documents import Documents, Shape, place_bands
-from gfnet.views.vote import FLOOR, USUAL_SHARPNESS, Vote
+from gfnet.views.gat import POSITION_SCALE
+from gfnet.views.vote import FLOOR, USUAL_SHARPNESS, VOTE, fit_vote
+from tests.helpers import training_logits
 
 EXACT = {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0, "batch_sends": True, "heads": 3}
 
 
 def random_corpus_view(data, **settings):
-    view = VIEWS["corpus"].prepare(make_config({"corpus": EXACT | settings}), data)
-    for parameter in view.parameters():
+    module = VIEWS["corpus"](make_config({"corpus": EXACT | settings}), data)
+    for parameter in module.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    return view
+    return module
 
 
-def dense_gat(view, data):
+def dense_gat(module, data):
     """Equations 6 and 8-10 of the paper on the whole adjacency matrix. Gives the documents' logits."""
-    graph, documents = view.neighbours.graph, len(data.documents)
-    tfidf, pmi = (
-        torch.tensor(graph.keywords.links(data.documents.words).T.toarray()),
-        torch.tensor(graph.from_keywords.toarray()),
-    )
+    graph, gat, documents = module.local_graph.graph, module.gat, len(data.documents)
+    tfidf = torch.tensor(graph.keywords.links(data.documents.words).T.toarray())
+    pmi = torch.tensor(graph.from_keywords.toarray())
     adjacency = torch.vstack([torch.hstack([torch.zeros(documents, documents), tfidf.T]), torch.hstack([tfidf, pmi])])
     adjacency += torch.eye(len(adjacency))
-    adjacency = adjacency if view.settings.edge_weights else adjacency.sign()
+    adjacency = adjacency if module.settings.edge_weights else adjacency.sign()
     bias = adjacency.log()
-    for row in range(documents if view.settings.places else 0):
+    for row in range(documents if module.settings.places else 0):
         words = data.documents.words[row].tolist()
-        for keyword, word in enumerate(view.words.tolist()):
+        for keyword, word in enumerate(graph.keywords.words.tolist()):
             if word in words:
-                band = place_bands(np.array([words.index(word)]), "cpu")
-                bias[row, documents + keyword] += PLACE_SCALE * view.placed(band).sum()
+                band = torch.from_numpy(position_bands(np.array([words.index(word)])))
+                bias[row, documents + keyword] += POSITION_SCALE * gat.position_bias(band).sum()
 
     def layer(projected, attention):
         values = projected.unflatten(1, (attention.heads, -1))
-        if view.settings.layer == "gcn":
+        if module.settings.layer == "gcn":
             roots = adjacency.sum(1).sqrt()
             return torch.einsum("ij,jhd->ihd", adjacency / roots / roots[:, None], values)
         scores = (values * attention.target).sum(-1)[:, None] + (values * attention.source).sum(-1)[None]
         return torch.einsum("ijh,jhd->ihd", (functional.leaky_relu(scores, 0.2) + bias[..., None]).softmax(1), values)
 
-    keywords = view.first(view.neighbours.keyword_features) + view.learned.weight
-    hidden = layer(torch.cat([view.first(view.normalise(data.documents.vectors)), keywords]), view.first_attention)
-    output = layer(view.second(functional.elu(hidden.flatten(1))), view.second_attention)
-    return view.head(output.mean(1))[:documents]
+    keywords = gat.first_projection(module.pretrained) + module.keyword_vectors.weight
+    vectors = module.normalise(torch.from_numpy(data.documents.vectors))
+    hidden = layer(torch.cat([gat.first_projection(vectors), keywords]), gat.first_layer)
+    output = layer(gat.second_projection(functional.elu(hidden.flatten(1))), gat.second_layer)
+    return gat.head(output.mean(1))[:documents]
 
 
 @pytest.mark.parametrize("edge_weights", [True, False])
 @pytest.mark.parametrize("layer", ["gat", "gcn"])
 def test_the_corpus_view_is_a_network_on_the_whole_graph(data, layer, edge_weights):
-    view = random_corpus_view(data, layer=layer, edge_weights=edge_weights, places=layer == "gat")
+    module = random_corpus_view(data, layer=layer, edge_weights=edge_weights, places=layer == "gat")
     batch = np.array([7, 30, 2, 11])
-    expected = dense_gat(view, data)
-    sampled = view(data.documents.take(batch), Draw(batch, batch, np.random.default_rng(0))).logits[:, 0]
+    expected = dense_gat(module, data)
+    sampled = training_logits(module, data, batch)
     torch.testing.assert_close(sampled, expected[batch], rtol=1e-4, atol=1e-4)
-    gradients = (torch.autograd.grad(x.square().sum(), list(view.parameters())) for x in (sampled, expected[batch]))
+    gradients = (torch.autograd.grad(x.square().sum(), list(module.parameters())) for x in (sampled, expected[batch]))
     for got, want in zip(*gradients, strict=True):
         assert (got - want).norm() <= 1e-4 * want.norm()
-
-    view.eval().refresh()
-    del view.neighbours
-    torch.testing.assert_close(view(data.documents).logits[:, 0], expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(module.export()(data.documents).logits[:, 0], expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("layer", ["gat", "gcn"])
 @pytest.mark.parametrize(("parts", "page"), [(1, 4), (3, 100), (7, 2), (40, 1)])
-def test_the_exact_pass_over_parts_and_pages_is_the_whole_graph(make_data, layer, parts, page):
+def test_the_exact_pass_over_parts_and_shards_is_the_whole_graph(make_data, layer, parts, page):
     data = make_data(parts=parts, corpus={"page": page})
-    view = random_corpus_view(data, layer=layer, places=layer == "gat")
-    view.eval().refresh()
-    torch.testing.assert_close(view(data.documents).logits[:, 0], dense_gat(view, data), rtol=1e-4, atol=1e-4)
+    module = random_corpus_view(data, layer=layer, places=layer == "gat")
+    logits = module.export()(data.documents).logits[:, 0]
+    torch.testing.assert_close(logits, dense_gat(module, data), rtol=1e-4, atol=1e-4)
 
 
-def test_a_batch_hears_its_own_part_alone(make_data):
+def test_a_batch_receives_from_its_own_part_alone(make_data):
     data = make_data(parts=2)
-    view, (other, own) = random_corpus_view(data, batch_sends=False), data.holding.all_pages
-    batch = data.holding.rows[own][:4]
-
-    def logits():
-        return view(data.documents.take(batch), Draw(batch, batch, np.random.default_rng(0), part=1)).logits
-
-    before = logits()
-    data.bank[other] *= -1
-    assert torch.equal(logits(), before)
-    data.bank[own] *= -1
-    assert not torch.equal(logits(), before)
+    module, (other, own) = random_corpus_view(data, batch_sends=False), data.partition.all_shards
+    batch = data.partition.rows[own][:4]
+    before = training_logits(module, data, batch, part=1)
+    data.bank.vectors[other] *= -1
+    assert torch.equal(training_logits(module, data, batch, part=1), before)
+    data.bank.vectors[own] *= -1
+    assert not torch.equal(training_logits(module, data, batch, part=1), before)
 
 
 def test_a_steps_documents_send_nothing(data):
-    view, batch, step = random_corpus_view(data, batch_sends=False), np.array([0]), np.array([0, 3])
+    module, batch, step = random_corpus_view(data, batch_sends=False), np.array([0]), np.array([0, 3])
+    before = training_logits(module, data, batch, step)
+    data.bank.vectors[3] *= -1
+    assert torch.equal(training_logits(module, data, batch, step), before)
+    data.bank.vectors[6] *= -1
+    assert not torch.equal(training_logits(module, data, batch, step), before)
 
-    def logits():
-        return view(data.documents.take(batch), Draw(batch, step, np.random.default_rng(0))).logits
 
-    before = logits()
-    data.bank[3] *= -1
-    assert torch.equal(logits(), before)
-    data.bank[6] *= -1
-    assert not torch.equal(logits(), before)
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.integers(0, 5), st.sampled_from([1e-3, 1, 1e3]))
+def test_the_host_and_the_device_normalise_alike(widths, rows, scale):
+    vectors = (scale * np.random.default_rng(rows).normal(size=(rows + 1, sum(widths)))).astype(np.float32)
+    mean, vectors = vectors[0], vectors[1:]
+    expected = Normalise(widths, mean)(torch.from_numpy(vectors))
+    np.testing.assert_allclose(normalise(vectors, mean, widths), expected, rtol=1e-5)
 
 
 def test_similarity_edges_go_to_the_nearest_with_a_positive_cosine():
@@ -125,36 +124,47 @@ def test_similarity_edges_go_to_the_nearest_with_a_positive_cosine():
 
 def test_the_vote_on_paper():
     """The first sentence weighs tanh 1 and the second tanh 1/2."""
-    vote = Vote(Shape([2], classes=3, documents=3))
-    vote.keys, vote.labels = torch.tensor([[1.0, 0], [0, 1], [0, 1]]), torch.tensor([0, 1, 1])
+    tensors = {
+        "features.mean": torch.zeros(2),
+        "keys": torch.tensor([[1.0, 0], [0, 1], [0, 1]]),
+        "labels": torch.tensor([0, 1, 1]),
+        "sharpness": torch.tensor([USUAL_SHARPNESS]),
+    }
+    vote = VOTE.assemble(
+        VoteSpec(classes=3, widths=[2], voters=3, multilabel=False), tensors, torch.device("cpu"), None
+    )
     cosines = np.tanh([1, 0.5]) / np.linalg.norm(np.tanh([1, 0.5]))
     votes = np.array([1, 2, 0]) * np.exp(USUAL_SHARPNESS * np.append(cosines, 0))
-    shares = vote(Ragged(np.array([[5, 0], [0, 9]], np.float32), np.array([0, 2]))).exp()
-    np.testing.assert_allclose(shares[0], (1 - FLOOR) * votes / votes.sum() + FLOOR / 3, rtol=1e-5)
+    sentences = Ragged(np.array([[5, 0], [0, 9]], np.float32), np.array([0, 2]))
+    shares = vote(Documents(sentences, sentences, np.zeros((1, 2), np.float32), sentences)).logits.exp()
+    np.testing.assert_allclose(shares[0, 0], (1 - FLOOR) * votes / votes.sum() + FLOOR / 3, rtol=1e-5)
 
 
-def test_the_vote_trusts_the_encoder_that_tells_and_is_not_fooled_by_copies():
+def test_the_vote_trusts_the_encoder_that_tells_and_is_not_fooled_by_copies(data):
     rng, labels = np.random.default_rng(0), np.tile(np.arange(100) % 2, 2)
     vectors = np.tile(rng.normal(size=(100, 16)).astype(np.float32), (2, 1))
     vectors[:, 0] += 3 * labels
-    vote = Vote(Shape([4, 12], classes=2, documents=200))
     sentences = Ragged(vectors, np.arange(201))
-    vote.fit(Documents(sentences, sentences, torch.from_numpy(vectors), sentences), np.arange(200), labels)
-    assert vote.sharpness[0] > 2 * vote.sharpness[1]
+    documents = Documents(sentences, sentences, vectors, sentences)
+    corpus = replace(data.corpus, rows=np.arange(200))
+    data = replace(data, documents=documents, labels=labels, classes=2, widths=[4, 12], corpus=corpus)
+    sharpness = fit_vote(data, 200).network.sharpness
+    assert sharpness[0] > 2 * sharpness[1]
 
 
 def test_voters_past_the_limit_keep_the_classes_shares(data):
-    view = random_corpus_view(data, voters=6)
-    view.finish(data)
-    assert view.vote.labels.bincount().tolist() == [3, 2, 1]
+    assert fit_vote(data, 6).network.labels.bincount().tolist() == [3, 2, 1]
+
+
+def solved(name, data, **settings):
+    module = VIEWS[name](make_config({name: settings}), data)
+    assert module.solve(data)
+    return module.export()
 
 
 @pytest.mark.parametrize("longest", [1, 2, 3])
 def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
-    view = VIEWS["lexical"].prepare(
-        make_config({"lexical": {"ngrams": longest, "min_documents": 1, "balance": 1}}), data
-    )
-    view.solve(data)
+    view = solved("lexical", data, ngrams=longest, min_documents=1, balance=1)
     tfidf = TfidfVectorizer(tokenizer=segment, token_pattern=None, ngram_range=(1, longest), sublinear_tf=True)
     tfidf.fit([text for text, _ in rows])
     tfidf.idf_ = tfidf.idf_ * [0.5 if " " in ngram else 1 for ngram in tfidf.get_feature_names_out()]
@@ -162,23 +172,21 @@ def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
         tfidf.transform([text for text, _ in rows]), data.labels
     )
     texts = ["not good goal goal", "good unseen soup the", "", "unseen", *(text for text, _ in rows[:5])]
-    logits = view(replace(data.documents, terms=data.blocks.vocabulary.number(texts))).logits[:, 0]
+    logits = view(replace(data.documents, terms=data.corpus.vocabulary.number(texts))).logits[:, 0]
     np.testing.assert_allclose(logits, svm.decision_function(tfidf.transform(texts)), atol=1e-4)
 
 
 def test_the_lexical_view_on_two_classes(data):
-    data = replace(data, labels=data.labels % 2, shape=Shape([4, 6], 2))
-    view = VIEWS["lexical"].prepare(make_config(), data)
-    view.solve(data)
+    data = replace(data, labels=data.labels % 2, classes=2)
+    view = solved("lexical", data)
     weights = dict(enumerate((len(data.labels) / 2 / np.bincount(data.labels)) ** 0.5))
-    features = view.features(data.documents.terms).toarray()
+    features = view.features.matrix(data.documents.terms).toarray()
     expected = LinearSVC(class_weight=weights, tol=1e-8).fit(features, data.labels).decision_function(features)
     np.testing.assert_allclose(view(data.documents).logits[:, 0].diff()[:, 0], expected, atol=1e-4)
 
 
 def test_each_encoders_head_is_a_logistic_regression(data):
-    view = VIEWS["encoder"].prepare(make_config({"encoder": {"c": 1}}), data)
-    view.solve(data)
+    view = solved("encoder", data, c=1)
     logits, vector = view(data.documents)
     for head, part in zip(logits.detach().unbind(1), vector.split([4, 6], dim=1), strict=True):
         expected = LogisticRegression(tol=1e-6).fit(part, data.labels).predict_proba(part)

@@ -39,13 +39,13 @@ def gfnet_epoch(split: Split) -> tuple[float, float, float]:
     few = Split(split.train.take(range(4 * PEER_BATCH)), split.held.take([0]), split.classes)
     with mock.patch("gfnet.training.batches.MIN_STEPS", 1):
         quick = config.model_copy(update={"views": ("encoder",)})
-        rate = time_steps(quick, few, Ranks(DEVICE), 1, 0).rate
+        rate = time_steps(quick, few, Ranks(DEVICE), 1).rate
     with tempfile.TemporaryDirectory() as folder:  # no layers, but vectors as wide as the real ones
         hollow = config.model_copy(
             update={"encoders": (random_encoder("hollow", Path(folder)),), "encoders_by_language": None}
         )
         graph = time_steps(hollow, split, Ranks(DEVICE), 5)
-    return trained / rate, np.median(graph.seconds) * graph.per_epoch, held * encoding
+    return trained / rate, graph.seconds * graph.per_epoch, held * encoding
 
 
 def peer_epoch(split: Split) -> tuple[float, float, float]:

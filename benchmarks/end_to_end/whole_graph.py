@@ -20,8 +20,8 @@ from gfnet.config import make_config
 from gfnet.data.split import make_split
 from gfnet.distributed import Ranks
 from gfnet.hardware import default_device
-from gfnet.training.run import Run
-from gfnet.training.stages import fit
+from gfnet.training import loop
+from gfnet.training.fit import fit
 
 DOCUMENTS, BATCH, CLASSES = 20_000, 64, 20
 
@@ -39,12 +39,12 @@ def run(arguments: Namespace) -> None:
     corpus, device = load_corpus(arguments.data, "tweet_emoji", "train").take(range(DOCUMENTS)), default_device()
     print_table("contender", "seconds an epoch", "over gfnet", "peak MB")
     with tempfile.TemporaryDirectory() as folder:
-        encoder, epochs, train = random_encoder("tiny", Path(folder)), [], Run.train
+        encoder, epochs, train = random_encoder("tiny", Path(folder)), [], loop.train
         settings = {"preset": "full", "encoders": [encoder], "views": "corpus", "cache": False}
         config = make_config(settings, {"tuning": {"epochs": 1, "batch_size": BATCH}})
         with (
             peak_memory() as memory,
-            mock.patch.object(Run, "train", lambda *a, **k: epochs.append(seconds_of(partial(train, *a, **k)))),
+            mock.patch.object(loop, "train", lambda *a, **k: epochs.append(seconds_of(partial(train, *a, **k)))),
         ):
             fit(config, make_split(corpus, 0.01, 0), Ranks(device))
         print_row("gfnet", epochs[0], 1.0, memory["resident"])

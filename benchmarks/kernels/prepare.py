@@ -10,7 +10,7 @@ from benchmarks.timing import load_texts, parser_for
 from gfnet.config import Config, GraphSettings
 from gfnet.features.chunks import ChunkedCorpus
 from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
-from gfnet.graphs.sampler import keyword_block
+from gfnet.graphs.sampler import KeywordSampler
 
 
 def whole(graph: CorpusGraph) -> sparse.csr_array:
@@ -24,9 +24,12 @@ def sampled(graph: CorpusGraph) -> sparse.csr_array:
     config, rng = Config(), np.random.default_rng(0)
     rows = rng.choice(graph.from_documents[0].shape[1], config.training.batch_size, replace=False)
     keywords = np.unique(graph.from_documents[0][:, rows].tocoo().row)
-    block = keyword_block(graph, graph.from_documents[0], keywords, True, fanout=config.corpus.fanout, rng=rng)
-    shape = block.targets, len(block.keywords) + len(block.documents)
-    return sparse.csr_array((np.ones(len(block.edges.bias)), (block.edges.targets, block.edges.sources)), shape)
+    sample = KeywordSampler(graph, True, config.corpus.fanout).sample(graph.from_documents[0], keywords, rng)
+    loops = np.arange(len(keywords))
+    targets = np.concatenate([loops, sample.from_keywords.targets, sample.from_documents.targets])
+    sources = np.concatenate([loops, sample.from_keywords.sources, sample.from_documents.sources])
+    shape = len(keywords), len(sample.keywords) + len(sample.documents)
+    return sparse.csr_array((np.ones(len(sources)), (targets, sources)), shape)
 
 
 def main() -> None:

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from gfnet.data.ragged import Ragged, cut, offsets_of, runs_from
-from gfnet.encoders.stack import Encoded
+from gfnet.features.documents import Documents
 from gfnet.features.sentences import sentence_starts
-from gfnet.model.model import Model, gather_logits
-from gfnet.views.documents import Documents
+from gfnet.model.model import Model
+from gfnet.views.ensemble import gather_logits
 
 Spans = Sequence[tuple[int, int]]  # (start, end) in characters, in order and without overlap
 CHARACTERS_AT_ONCE = 2**19
@@ -127,8 +126,8 @@ class Remainders:
     def _documents(self, texts: list[str], sentence_sums: list[np.ndarray]) -> Documents:
         """The views' input for these texts, given each text's [sentences, sums]."""
         text_sums = np.stack([sums.sum(axis=0) for sums in sentence_sums])
-        vectors = torch.from_numpy(self._means(text_sums))
+        vectors = self._means(text_sums)
         sentence_vectors = self._means(np.concatenate(sentence_sums))
         sentence_counts = [len(sums) for sums in sentence_sums]
-        encoded = Encoded(vectors, Ragged(sentence_vectors, offsets_of(sentence_counts)))
-        return Documents.read(texts, self.model.vocabulary, encoded).to(self.model.device)
+        sentences = Ragged(sentence_vectors, offsets_of(sentence_counts))
+        return Documents.read(texts, self.model.vocabulary, vectors, sentences)

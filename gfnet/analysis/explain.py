@@ -12,7 +12,8 @@ from gfnet.analysis.deletions import Remainders, Spans, without
 from gfnet.errors import GfnetError
 from gfnet.features.words import word_spans
 from gfnet.hardware.memory import USE_THE_CPU, memory_advice
-from gfnet.model.model import Logits, Model, gather_logits
+from gfnet.model.model import Model
+from gfnet.views.ensemble import Logits, gather_logits
 
 MAX_CHARACTERS = 1_000_000
 EXACT_CHARACTERS = 30_000  # of all the shortened texts together, up to which each is encoded again

@@ -10,7 +10,8 @@ from scipy.special import stdtrit
 
 from gfnet.analysis.ranking import AveragePrecision
 from gfnet.data.labels import Label, classes_in, count_classes
-from gfnet.model.model import Logits, Model
+from gfnet.model.model import Model
+from gfnet.views.ensemble import Logits
 
 MEASURES = ("precision", "recall", "f1")
 SUMMARY = ("accuracy", "macro_precision", "macro_recall", "macro_f1")

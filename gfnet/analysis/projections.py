@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.manifold import TSNE
 from sklearn.preprocessing import normalize
 
+from gfnet.features.documents import Documents
+from gfnet.features.keyword_links import CorpusFeatures
 from gfnet.features.tfidf import count_terms
-from gfnet.model.model import Model, gather_vectors
-from gfnet.views.corpus import CorpusView
-from gfnet.views.documents import Documents
+from gfnet.model.model import Model
+from gfnet.views.ensemble import gather_vectors
 
 DIMENSIONS = 50  # that t-SNE starts from
 WEIGHED_DOCUMENTS = 200
@@ -38,7 +38,7 @@ def project_vectors(model: Model, documents: Documents) -> dict[str, np.ndarray]
     counts = count_terms(documents.words, max(1, len(model.vocabulary)))
     vectors_by_title = {
         "TF-IDF": TfidfTransformer().fit_transform(counts),
-        "encoders": documents.vectors.numpy(force=True),
+        "encoders": documents.vectors,
     }
     if any(view.has_vector for view in model.views.values()):
         vectors_by_title["fused"] = gather_vectors(model.run(documents))
@@ -51,7 +51,6 @@ def project_vectors(model: Model, documents: Documents) -> dict[str, np.ndarray]
     return projections
 
 
-@torch.no_grad()
 def node_weights(model: Model, documents: Documents) -> dict[str, np.ndarray]:
     """By title, the readout's weight for every word, and for every sentence, of the first documents."""
     count = min(len(documents), WEIGHED_DOCUMENTS)
@@ -79,7 +78,7 @@ def graph_piece(model: Model, documents: Documents, groups: Sequence[str], shown
     """
     if "corpus" not in model.views:
         return []
-    keywords = cast(CorpusView, model.views["corpus"]).keywords
+    keywords = cast(CorpusFeatures, model.views["corpus"].features).keywords
     tfidf = keywords.links(documents.words)  # sparse [documents, keywords]
 
     rows: list[int] = []

@@ -12,7 +12,8 @@ from gfnet.analysis.explain import MAX_CHARACTERS, explain
 from gfnet.analysis.metrics import indicators, score_model
 from gfnet.data.corpus import Corpus
 from gfnet.data.labels import Label, classes_in, count_classes
-from gfnet.model.model import Logits, Model
+from gfnet.model.model import Model
+from gfnet.views.ensemble import Logits
 
 ROWS_PROJECTED = 800
 GROUPS_IN_GRAPH = 6

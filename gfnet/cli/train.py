@@ -17,8 +17,8 @@ from gfnet.locks import claimed_for_a_run
 from gfnet.progress import log
 
 if TYPE_CHECKING:
+    from gfnet.training.fit import Fitted
     from gfnet.training.rows import Source
-    from gfnet.training.stages import Fitted
 
 
 def run(arguments: Namespace) -> None:
@@ -82,8 +82,8 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
     """
     from gfnet.model.folder import save_model
     from gfnet.training.checkpoints import remove_checkpoints, with_saved_rates
+    from gfnet.training.fit import fit
     from gfnet.training.process_group import join_ranks
-    from gfnet.training.stages import fit
 
     overwrite = check_output_folder(arguments)
     if arguments.resume:

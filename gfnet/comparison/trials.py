@@ -11,7 +11,7 @@ from gfnet.data.split import Split
 from gfnet.distributed import Ranks
 from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
-from gfnet.training.stages import fit
+from gfnet.training.fit import fit
 from gfnet.views import VIEWS
 
 

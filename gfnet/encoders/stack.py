@@ -15,6 +15,7 @@ from gfnet.encoders.batches import TokenBatch, collate
 from gfnet.encoders.cache import VectorCache, content_keys
 from gfnet.encoders.encoder import Encoder
 from gfnet.encoders.int16 import Int16Encoder, can_open
+from gfnet.encoders.options import EncodingOptions
 from gfnet.encoders.windows import Windows
 from gfnet.features.sentences import sentence_starts
 from gfnet.progress import progress
@@ -43,7 +44,7 @@ class EncoderStack(nn.Module):
             self.add_module(str(number), encoder)
 
     @classmethod
-    def load(cls, sources: Iterable[str], config: Config) -> Self:
+    def load(cls, sources: Iterable[str], config: Config | EncodingOptions) -> Self:
         """Frozen, until they are tuned."""
         encoders = []
         for source in sources:
@@ -54,7 +55,7 @@ class EncoderStack(nn.Module):
         return cls(encoders, config.pass_tokens).freeze(True)
 
     @classmethod
-    def restore(cls, folders: Sequence[Path], config: Config, device: torch.device) -> Self:
+    def restore(cls, folders: Sequence[Path], config: Config | EncodingOptions, device: torch.device) -> Self:
         """Encoders that gfnet saved, for prediction on that device. They are still on the CPU."""
         if all(can_open(folder, device, config.precision) for folder in folders):
             return cls((Int16Encoder(folder, config.window) for folder in folders), config.pass_tokens)

@@ -15,7 +15,9 @@ from gfnet_kernels.compiling import compiled
 
 @dataclass(frozen=True)
 class Keywords:
-    words: np.ndarray  # sorted vocabulary numbers
+    """The words that get a node in the corpus graph."""
+
+    words: np.ndarray  # their numbers in the vocabulary, in rising order
     idf: np.ndarray
 
     def __len__(self) -> int:
@@ -23,44 +25,52 @@ class Keywords:
 
     def links(self, documents: Ragged) -> csr_array:
         """[documents, keywords]: the TF-IDF of every keyword that a document contains."""
-        return tfidf(count_terms(renumber(documents, self.words), len(self)), self.idf)
+        counts = count_terms(renumber(documents, self.words), len(self))
+        return tfidf(counts, self.idf)
 
-    def first_places(self, documents: Ragged) -> np.ndarray:
+    def first_positions(self, documents: Ragged) -> np.ndarray:
         """For each entry of `links`, how many words of the document come before the keyword."""
-        keywords, lengths = renumber(documents, self.words).values, documents.lengths
-        known = keywords != UNKNOWN
-        return places(lengths)[known][np.unique((owners(lengths) << 32 | keywords)[known], return_index=True)[1]]
+        keywords = renumber(documents, self.words).values
+        is_keyword = keywords != UNKNOWN
+        pairs = owners(documents.lengths) << 32 | keywords  # of a document and a keyword
+        _, first_occurrence = np.unique(pairs[is_keyword], return_index=True)
+        return places(documents.lengths)[is_keyword][first_occurrence]
 
 
 @compiled()
 def _nominate(words: np.ndarray, offsets: np.ndarray, weights: np.ndarray, most: int, nominations: np.ndarray) -> None:
     """Counts each document's `most` best words by count × weight. Ties go to the lower number."""
     counts = np.zeros(len(weights), np.int32)
-    for document in range(len(offsets) - 1):
-        own = words[offsets[document] : offsets[document + 1]]
-        for word in own:
+    for number in range(len(offsets) - 1):
+        document = words[offsets[number] : offsets[number + 1]]
+        for word in document:
             counts[word] += 1
         for _ in range(most):
-            best, highest = -1, np.float32(0)
-            for word in own:
+            best = -1
+            highest = np.float32(0)
+            for word in document:
                 score = np.float32(counts[word] * weights[word])
                 if score > highest or (score == highest and word < best):
-                    best, highest = word, score
+                    best = word
+                    highest = score
             if best < 0:
                 break
             nominations[best] += 1
             counts[best] = 0
-        for word in own:
+        for word in document:
             counts[word] = 0
 
 
-def choose_keywords(blocks: ChunkedCorpus, settings: GraphSettings) -> Keywords:
+def choose_keywords(corpus: ChunkedCorpus, settings: GraphSettings) -> Keywords:
     """The union of each document's best words by count × log(documents / documents with the word)."""
-    frequency = blocks.frequency
-    idf = np.log(len(blocks.rows) / np.maximum(frequency, 1))
-    weights = idf * (frequency >= settings.min_documents) * blocks.vocabulary.is_content
+    idf = np.log(len(corpus.rows) / np.maximum(corpus.frequency, 1))
+    is_eligible = (corpus.frequency >= settings.min_documents) & corpus.vocabulary.is_content
+    weights = np.where(is_eligible, idf, 0)
+
     nominations = np.zeros(len(idf), np.int64)
-    for block in blocks:
-        _nominate(block.values, block.offsets, weights, settings.keywords_per_document, nominations)
-    words = most_frequent(blocks.store.ranks.all_reduce_array(nominations), settings.max_keywords)
+    for chunk in corpus:
+        _nominate(chunk.values, chunk.offsets, weights, settings.keywords_per_document, nominations)
+    nominations = corpus.store.ranks.all_reduce_array(nominations)
+
+    words = most_frequent(nominations, settings.max_keywords)
     return Keywords(words, idf[words].astype(np.float32))

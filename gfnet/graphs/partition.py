@@ -1,7 +1,6 @@
-"""Deals the training documents out to parts, and the parts to ranks. A document takes its edges with it."""
+"""Assigns the training documents to parts, and the parts to ranks. A document takes its edges with it."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,61 +14,78 @@ from gfnet_kernels.compiling import compiled
 WORDS_TRACKED = 2**17
 HUB_SHARE = 0.05  # a word in more of the documents touches every part, whatever is done
 SLACK = 0.1  # a part may lead by this share of the words that it has yet to get
+ABSENT = -1
 
 
 @compiled(fastmath=True)
-def _assign(documents: tuple, order: ndarray, strata: ndarray, table: tuple, parts: int) -> ndarray:
+def _assign(documents: tuple, order: ndarray, strata: ndarray, tracked: tuple, parts: int) -> ndarray:
     """In `order`, each document joins the part that has most of its rare words, of those that are due to get one."""
-    (words, starts, sizes), (slots, weights) = documents, table
-    holds, affinity = np.zeros((len(weights), parts), np.uint8), np.empty(parts, np.float32)
-    loads, counts = np.zeros(parts, np.int64), np.zeros((strata.max() + 1, parts), np.int64)
-    part_of, left, left_in = np.empty(len(order), np.int32), sizes.sum() + len(sizes), np.bincount(strata)
+    words, starts, sizes = documents
+    slot_of, weights = tracked
+    has_word = np.zeros((len(weights), parts), np.uint8)
+    affinity = np.empty(parts, np.float32)
+    loads = np.zeros(parts, np.int64)
+    counts = np.zeros((strata.max() + 1, parts), np.int64)
+    load_left = sizes.sum() + len(sizes)
+    documents_left = np.bincount(strata)
+
+    part_of = np.empty(len(order), np.int32)
     for document in order:
-        own, stratum = words[starts[document] : starts[document] + sizes[document]], strata[document]
+        text = words[starts[document] : starts[document] + sizes[document]]
+        stratum = strata[document]
         affinity[:] = 0
-        for word in own:
-            slot = slots[word]
-            if slot >= 0:
+        for word in text:
+            slot = slot_of[word]
+            if slot != ABSENT:
                 for part in range(parts):
-                    affinity[part] += weights[slot] * holds[slot, part]
-        most_words = loads.min() + SLACK * left / parts
-        most_documents = counts[stratum].min() + SLACK * left_in[stratum] / parts
-        best, standing = 0, (-1e300, np.float32(0), 0)
+                    affinity[part] += weights[slot] * has_word[slot, part]
+
+        most_load = loads.min() + SLACK * load_left / parts
+        most_documents = counts[stratum].min() + SLACK * documents_left[stratum] / parts
+        best = 0
+        best_merit = (-1e300, np.float32(0), 0)
         for part in range(parts):
-            merit = min(0.0, most_documents - counts[stratum, part]), affinity[part], -loads[part]
-            if loads[part] <= most_words and merit > standing:
-                best, standing = part, merit
-        for word in own:
-            if slots[word] >= 0:
-                holds[slots[word], best] = 1
+            room = min(0.0, most_documents - counts[stratum, part])
+            merit = (room, affinity[part], -loads[part])
+            if loads[part] <= most_load and merit > best_merit:
+                best = part
+                best_merit = merit
+
+        for word in text:
+            if slot_of[word] != ABSENT:
+                has_word[slot_of[word], best] = 1
         part_of[document] = best
-        loads[best] += len(own) + 1
+        loads[best] += len(text) + 1
         counts[stratum, best] += 1
-        left -= len(own) + 1
-        left_in[stratum] -= 1
+        load_left -= len(text) + 1
+        documents_left[stratum] -= 1
     return part_of
 
 
-def partition(blocks: ChunkedCorpus, strata: ndarray, parts: int, seed: int) -> ndarray:
-    """The part of each of the rows. Words are balanced first, then each stratum, and then rare words stay together.
+def partition(corpus: ChunkedCorpus, strata: ndarray, parts: int, seed: int) -> ndarray:
+    """The part of each training row. Words are balanced first, then each stratum, and then rare words stay together.
 
     Parts that followed the topics alone would each hold a few classes, and a keyword would then give
     a document's label away by the neighbours that it is sampled with.
     """
     if parts == 1:
-        return np.zeros(len(blocks.rows), np.int32)
-    frequency, starts = blocks.frequency, blocks.words.offsets[blocks.rows]
+        return np.zeros(len(corpus.rows), np.int32)
+    frequency = corpus.frequency  # all ranks count together
 
     def assign() -> ndarray:
-        tracked = most_frequent(frequency * (frequency > 1) * (frequency < HUB_SHARE * len(starts)), WORDS_TRACKED)
-        slots = np.full(len(frequency), -1, np.int32)
-        slots[tracked] = np.arange(len(tracked))
-        sizes = blocks.words.offsets[blocks.rows + 1] - starts
-        order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes))  # the short ones even it out
-        table = slots, (1 / frequency[tracked]).astype(np.float32)
-        return _assign((blocks.words.values, starts, sizes), order, strata - strata.min(), table, parts)
+        is_rare = (frequency > 1) & (frequency < HUB_SHARE * len(corpus.rows))
+        tracked = most_frequent(np.where(is_rare, frequency, 0), WORDS_TRACKED)
+        slot_of = np.full(len(frequency), ABSENT, np.int32)
+        slot_of[tracked] = np.arange(len(tracked))
+        weights = (1 / frequency[tracked]).astype(np.float32)
 
-    return blocks.store.ranks.on_main_rank(assign)
+        starts = corpus.words.offsets[corpus.rows]
+        sizes = corpus.words.offsets[corpus.rows + 1] - starts
+        ties = np.random.default_rng(seed).random(len(sizes))
+        order = np.lexsort((ties, -sizes))  # the short ones come last, and even it out
+        return _assign((corpus.words.values, starts, sizes), order, strata - strata.min(), (slot_of, weights), parts)
+
+    return corpus.store.ranks.on_main_rank(assign)
 
 
 def holders(part: int, parts: int, ranks: Ranks) -> range:
@@ -78,31 +94,41 @@ def holders(part: int, parts: int, ranks: Ranks) -> range:
 
 
 @dataclass(frozen=True)
-class Holding:
-    """The training documents that this rank holds, part by part. A large part is cut into pages at random."""
+class LocalPartition:
+    """The training documents that this rank holds, part by part. A large part is cut into shards at random."""
 
-    parts: int
-    part_of: ndarray  # for each row of the corpus; -1 if it does not train
+    parts: int  # over all ranks
+    part_of: ndarray  # for each row of the corpus; ABSENT if it does not train
     rows: ndarray  # this rank's
-    place: ndarray  # of each row of the corpus in `rows`, or -1
-    pages: dict[int, list[slice]]  # of `rows`, for each part that this rank holds
-    owns: bool  # whether this rank speaks for its parts
+    position_of: ndarray  # for each row of the corpus, its position in `rows`, or ABSENT
+    shards: dict[int, list[slice]]  # of `rows`, for each part that this rank holds
+    is_owner: bool  # whether this rank speaks for its parts
 
     @classmethod
-    def of(cls, blocks: ChunkedCorpus, assigned: ndarray, parts: int, page: int, seed: int) -> Self:
-        ranks, part_of, place = blocks.store.ranks, *np.full((2, len(blocks.words)), -1, np.int32)
-        part_of[blocks.rows] = assigned
-        chunks: list[ndarray] = []
-        pages, first = {}, 0
-        for part in (part for part in range(parts) if ranks.rank in holders(part, parts, ranks)):
-            members = np.random.default_rng([seed, part]).permutation(blocks.rows[assigned == part])
-            own = [np.sort(rows) for rows in np.array_split(members, max(1, -(-len(members) // page)))]
-            bounds = np.cumsum([first, *map(len, own)]).tolist()
-            pages[part], chunks, first = [slice(*pair) for pair in pairwise(bounds)], chunks + own, bounds[-1]
-        rows = np.concatenate(chunks)
-        place[rows] = np.arange(len(rows))
-        return cls(parts, part_of, rows, place, pages, ranks.rank < parts)
+    def of(cls, corpus: ChunkedCorpus, assigned: ndarray, parts: int, shard_size: int, seed: int) -> Self:
+        """Takes this rank's parts out of a `partition`."""
+        ranks = corpus.store.ranks
+        part_of = np.full(len(corpus.words), ABSENT, np.int32)
+        part_of[corpus.rows] = assigned
+
+        shards: dict[int, list[slice]] = {}
+        shard_rows = []
+        end = 0
+        for part in range(parts):
+            if ranks.rank not in holders(part, parts, ranks):
+                continue
+            members = np.random.default_rng([seed, part]).permutation(corpus.rows[assigned == part])
+            shards[part] = []
+            for rows in np.array_split(members, max(1, -(-len(members) // shard_size))):
+                shard_rows.append(np.sort(rows))
+                shards[part].append(slice(end, end + len(rows)))
+                end += len(rows)
+
+        rows = np.concatenate(shard_rows)
+        position_of = np.full(len(corpus.words), ABSENT, np.int32)
+        position_of[rows] = np.arange(len(rows))
+        return cls(parts, part_of, rows, position_of, shards, is_owner=ranks.rank < parts)
 
     @property
-    def all_pages(self) -> list[slice]:
-        return [page for pages in self.pages.values() for page in pages]
+    def all_shards(self) -> list[slice]:
+        return [shard for shards in self.shards.values() for shard in shards]

@@ -1,110 +1,126 @@
-"""Cuts out the two blocks of the corpus graph that a batch of documents needs.
+"""Samples the neighbours of the keywords that a training batch contains."""
 
-A block numbers its targets first among its sources, and gives each target a self-loop.
-"""
-
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from gfnet.data.ragged import owners, places
+from gfnet.features.keyword_links import Edges
 from gfnet.graphs.corpus import CorpusGraph
+from gfnet_kernels.compiling import compiled
+
+EVERY_EDGE = 2**31  # a fanout that no row reaches
+NOBODY = np.empty(0, np.int64)
 
 
-class Edges(NamedTuple):
-    sources: np.ndarray
-    targets: np.ndarray
-    bias: np.ndarray  # log weight, plus the log of how many edges this one stands for
-    entries: np.ndarray  # the edge's place in its matrix; -1 for a self-loop
+class Neighbourhood(NamedTuple):
+    """The edges that enter some keywords. The nodes are numbered as `keywords` and then `documents`."""
 
-    def where(self, keep: np.ndarray) -> "Edges":
-        return Edges(*(field[keep] for field in self))
-
-
-@dataclass(frozen=True)
-class Block:
-    edges: Edges
-    targets: int
-    keywords: np.ndarray  # the corpus's numbers of the keyword nodes
-    documents: np.ndarray  # and the document nodes' places, in the batch or the page
+    keywords: np.ndarray  # their rows among all keywords; the targets come first
+    documents: np.ndarray  # their positions in the shard
+    from_keywords: Edges
+    from_documents: Edges
 
 
-def _incoming(
-    matrix: csr_array,
-    rows: np.ndarray,
-    weighted: bool,
-    fanout: int | None = None,
-    start: np.ndarray | float = 0.0,
-    whole: np.ndarray | None = None,
-) -> Edges:
-    """The edges of `rows`. A longer row gives `fanout` evenly spaced ones from its `start` in [0, 1).
+@compiled(nogil=True)
+def _sample_entries(
+    matrix: tuple, rows: np.ndarray, fanout: int, starts: np.ndarray, is_excluded: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Entries of a CSR matrix, and the position in `rows` of each one's row.
 
-    With a uniform start each edge is equally likely, and the cost does not depend on the degree. A row's
-    edges stand for its `whole` number of them, or else for those that it has.
+    A row that is longer than `fanout` gives that many, evenly spaced from its start in [0, 1). With a
+    uniform start each entry is equally likely, and the cost does not depend on the degree.
     """
-    degree = (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
-    kept = degree if fanout is None else np.minimum(degree, fanout)
-    row = owners(kept)
-    shift = (start * degree).astype(np.int64)
-    chosen = matrix.indptr[rows][row] + (places(kept) * degree[row] + shift[row]) // kept[row]
-    bias = np.log((degree if whole is None else whole)[row] / kept[row]) + (
-        np.log(matrix.data[chosen]) if weighted else 0
-    )
-    return Edges(matrix.indices[chosen], row, bias, chosen)
+    offsets, columns = matrix
+    degrees = (offsets[rows + 1] - offsets[rows]).astype(np.int64)
+    entries = np.empty(np.minimum(degrees, fanout).sum(), np.int64)
+    targets = np.empty(len(entries), np.int32)
+    count = 0
+    for target, row in enumerate(rows):
+        degree = degrees[target]
+        kept = min(degree, fanout)
+        shift = int(starts[target] * degree)
+        for number in range(kept):
+            entry = offsets[row] + (number if kept == degree else (number * degree + shift) // kept)
+            if not is_excluded[columns[entry]]:
+                entries[count] = entry
+                targets[count] = target
+                count += 1
+    return entries[:count], targets[:count]
 
 
-def _number(first: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes, those of `first` leading, and each source's place among them."""
-    sends = np.bincount(sources) > 0  # no longer than the keywords or a page
-    within = (first >= 0) & (first < len(sends))
-    sends[first[within]] = False
-    place = len(first) - 1 + np.cumsum(sends)
-    place[first[within]] = np.flatnonzero(within)
-    return np.concatenate([first, np.flatnonzero(sends)]), place[sources]
+@compiled(nogil=True)
+def _number_nodes(leading: np.ndarray, sources: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Lists the `leading` nodes and then the other sources in rising order. Also gives each source's position there.
 
-
-def _with_self_loops(targets: int, *parts: Edges) -> Edges:
-    loops = Edges(np.arange(targets), np.arange(targets), np.zeros(targets), np.full(targets, -1))
-    return Edges(*map(np.concatenate, zip(loops, *parts, strict=True)))
-
-
-def document_block(
-    links: csr_array, weighted: bool, dropout: float = 0.0, rng: np.random.Generator | None = None
-) -> Block:
-    """Documents hear their keywords. The nodes are the rows of `links`, then keywords."""
-    documents = np.arange(links.shape[0])
-    edges = _incoming(links, documents, weighted)
-    if rng is not None:
-        edges = edges._replace(bias=edges.bias - np.log1p(-dropout)).where(rng.random(len(edges.bias)) >= dropout)
-    keywords, sources = _number(documents[:0], edges.sources)
-    edges = _with_self_loops(len(documents), edges._replace(sources=sources + len(documents)))
-    return Block(edges, len(documents), keywords, documents)
-
-
-def keyword_block(
-    graph: CorpusGraph,
-    page: csr_array,
-    targets: np.ndarray,
-    weighted: bool,
-    *,
-    fanout: int | None = None,
-    rng: np.random.Generator | None = None,
-    leading: np.ndarray | None = None,
-    silent: np.ndarray | None = None,
-) -> Block:
-    """Keywords hear keywords, and the documents of one page, which stand for all. The nodes are in that order.
-
-    The `leading` documents come first among the documents, and the `silent` ones send nothing. Both are
-    places in the page, or lie outside it.
+    A leading node may lie outside [0, nodes), and is then no source.
     """
-    starts = np.zeros((2, len(targets))) if rng is None else rng.random((2, len(targets)))
-    pmi = _incoming(graph.from_keywords, targets, weighted, fanout, starts[0])
-    tfidf = _incoming(page, targets, weighted, fanout, starts[1], graph.frequency[targets])
-    if silent is not None:
-        tfidf = tfidf.where(~np.isin(tfidf.sources, silent))
-    keywords, keyword_sources = _number(targets, pmi.sources)
-    documents, document_sources = _number(targets[:0] if leading is None else leading, tfidf.sources)
-    parts = pmi._replace(sources=keyword_sources), tfidf._replace(sources=document_sources + len(keywords))
-    return Block(_with_self_loops(len(targets), *parts), len(targets), keywords, documents)
+    position = np.full(nodes, -1, np.int32)
+    for number, node in enumerate(leading):
+        if 0 <= node < nodes:
+            position[node] = number
+    is_source = np.zeros(nodes, np.bool_)
+    for node in sources:
+        is_source[node] = True
+    others = np.flatnonzero(is_source & (position < 0))
+    for number, node in enumerate(others):
+        position[node] = len(leading) + number
+    return np.concatenate((leading, others)), position[sources]
+
+
+class KeywordSampler(NamedTuple):
+    """Samples at most `fanout` keywords and as many documents for each keyword, or all if that is None."""
+
+    graph: CorpusGraph
+    weighted: bool  # whether an edge's weight counts
+    fanout: int | None = None
+
+    def sample(
+        self,
+        shard: csr_array,
+        targets: np.ndarray,
+        rng: np.random.Generator,
+        leading: np.ndarray = NOBODY,
+        excluded: np.ndarray = NOBODY,
+    ) -> Neighbourhood:
+        """The sampled edges' biases make them stand for all edges of the whole graph.
+
+        Args:
+            shard: [keywords, documents], whose documents stand for those of all shards.
+            targets: the keywords that receive.
+            rng: draws the sample.
+            leading: documents that come first among the nodes, whether or not they send.
+            excluded: documents that send nothing. These two are positions in the shard, or lie outside it.
+        """
+        graph = self.graph
+        keyword_starts, document_starts = rng.random((2, len(targets)))
+        targets = targets.astype(np.int64)
+
+        keyword_degrees = graph.from_keywords.indptr[targets + 1] - graph.from_keywords.indptr[targets]
+        pmi = self._incoming(graph.from_keywords, targets, keyword_starts, keyword_degrees, NOBODY)
+        keywords, keyword_sources = _number_nodes(targets, pmi.sources, len(graph.keywords))
+
+        tfidf = self._incoming(shard, targets, document_starts, graph.frequency[targets], excluded)
+        documents, document_sources = _number_nodes(leading.astype(np.int64), tfidf.sources, shard.shape[1])
+        return Neighbourhood(
+            keywords,
+            documents,
+            from_keywords=pmi._replace(sources=keyword_sources),
+            from_documents=tfidf._replace(sources=len(keywords) + document_sources),
+        )
+
+    def _incoming(
+        self, matrix: csr_array, rows: np.ndarray, starts: np.ndarray, stand_for: np.ndarray, excluded: np.ndarray
+    ) -> Edges:
+        """A sample of each row's edges, which together weigh as much as `stand_for` edges would."""
+        fanout = self.fanout or EVERY_EDGE
+        is_excluded = np.zeros(matrix.shape[1], bool)
+        is_excluded[excluded[(excluded >= 0) & (excluded < len(is_excluded))]] = True
+        entries, targets = _sample_entries((matrix.indptr, matrix.indices), rows, fanout, starts, is_excluded)
+
+        degrees = (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
+        multiples = np.maximum(stand_for, 1) / np.clip(degrees, 1, fanout)
+        bias = np.log(multiples).astype(np.float32)[targets]
+        if self.weighted:
+            bias += np.log(matrix.data[entries])
+        return Edges(matrix.indices[entries], targets, bias)

@@ -12,11 +12,18 @@ ROWS_AT_ONCE = 1024
 
 def nearest_keywords(vectors: Tensor, most: int) -> csr_array:
     """[keywords, keywords]: row `i` holds the `most` others nearest to it, if their cosine is positive."""
-    unit, count = functional.normalize(vectors), len(vectors)
-    cosines, nearest = np.zeros((count, min(most, count)), np.float32), np.zeros((count, min(most, count)), np.int32)
+    unit = functional.normalize(vectors)
+    count = len(vectors)
+    most = min(most, count)
+    cosines = np.zeros((count, most), np.float32)
+    nearest = np.zeros((count, most), np.int32)
     for first in range(0, count, ROWS_AT_ONCE):
         rows = slice(first, first + ROWS_AT_ONCE)
-        block = unit[rows] @ unit.T
-        block.diagonal(first).zero_()
-        cosines[rows], nearest[rows] = (found.numpy(force=True) for found in block.topk(min(most, count)))
-    return csr_array((cosines[cosines > 0], nearest[cosines > 0], offsets_of((cosines > 0).sum(1))), (count, count))
+        products = unit[rows] @ unit.T
+        products.diagonal(first).zero_()  # a keyword is not its own neighbour
+        best = products.topk(most)
+        cosines[rows] = best.values.numpy(force=True)
+        nearest[rows] = best.indices.numpy(force=True)
+
+    is_linked = cosines > 0
+    return csr_array((cosines[is_linked], nearest[is_linked], offsets_of(is_linked.sum(1))), (count, count))

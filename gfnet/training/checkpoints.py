@@ -29,8 +29,9 @@ from gfnet.encoders.cache import fingerprint, hash_weights
 from gfnet.encoders.encoder import Encoder
 from gfnet.errors import GfnetError
 from gfnet.progress import log
+from gfnet.training.old_names import current_name
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = "checkpoints"
 LATEST = "latest"
 CHECKPOINT_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
@@ -201,12 +202,13 @@ class Checkpoints:
             if is_format_1 and name == "the data's labels":  # that format kept all labels as they were typed
                 message += "; if they did not, pass --exact-labels"
             raise GfnetError(message)
-        self._run = run
+        self._run = run | {"format_version": FORMAT_VERSION}
 
     def _load(self, name: str) -> Tensors:
         assert self.folder is not None
         try:
-            return load_file(self.folder / name)
+            tensors = load_file(self.folder / name)
+            return {current_name(key): tensor for key, tensor in tensors.items()}
         except (OSError, SafetensorError) as error:
             raise GfnetError(f"the checkpoint in {self.folder} is damaged: {error}") from error
 

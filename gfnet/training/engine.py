@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gfnet.config import Config, Schedule
 from gfnet.distributed import Ranks
 from gfnet.errors import GfnetError, first_line
-from gfnet.training.learner import Learner
+from gfnet.training.joint import JointModule
 from gfnet.training.zero import deepspeed_json
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -68,7 +68,7 @@ class Engine:
     loss_scale: float | None = None
     overflowed = False  # whether the last step was left out, because its gradient was not finite
 
-    def __init__(self, learner: Learner, schedule: Schedule) -> None:
+    def __init__(self, learner: JointModule, schedule: Schedule) -> None:
         self.module: Any = learner
         self.clip = schedule.clip
         self.parameters = learner.trained
@@ -150,7 +150,7 @@ class DeepSpeedEngine(Engine):
     On the plain one, ranks can make different numbers of calls, which would hang ZeRO-3.
     """
 
-    def __init__(self, learner: Learner, schedule: Schedule, settings: dict[str, Any]) -> None:
+    def __init__(self, learner: JointModule, schedule: Schedule, settings: dict[str, Any]) -> None:
         import deepspeed
 
         super().__init__(copy.deepcopy(learner), schedule)
@@ -214,14 +214,14 @@ class DeepSpeedEngine(Engine):
             )
 
 
-def make_engine(learner: Learner, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
+def make_engine(learner: JointModule, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
     if ranks.distributed:
         ranks.barrier()
         return DeepSpeedEngine(learner, schedule, deepspeed_json(config, schedule))
     return Engine(learner, schedule)
 
 
-class _TinyLearner(Learner):
+class _TinyLearner(JointModule):
     def __init__(self) -> None:
         super().__init__({})
         self.layer = nn.Linear(16, 16)

@@ -6,55 +6,55 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gfnet.config import Config, Schedule
+from gfnet.config import Config
 from gfnet.errors import GfnetError, Stopped
 from gfnet.progress import log, progress
-from gfnet.training.batches import Planner, Step
+from gfnet.training.batches import BatchSampler
 from gfnet.training.checkpoints import Checkpoints, Tensors
 from gfnet.training.engine import make_engine
-from gfnet.training.journal import Journal, memory_mb
-from gfnet.training.learner import Learner
+from gfnet.training.joint import JointModule
+from gfnet.training.loader import Loader, Step
+from gfnet.training.metrics import MetricsLogger, memory_mb
+from gfnet.training.schedule import FIRST_LOSS_SCALE, Position, rate_factor
 
-# Small gradients vanish in fp16 unless the loss is multiplied. A step that overflows is repeated at half the scale.
-FIRST_LOSS_SCALE = 2.0**16
 STEPS_TO_DOUBLE_THE_SCALE = 500
+STEPS_BETWEEN_READS = 50  # of the losses on a GPU, since each read makes the host wait for it
+LOSSES_SHOWN = 20  # the progress bar shows the mean of this many
+
+
+class StepReport(NamedTuple):
+    """A step whose work the host has handed to the device."""
+
+    job: str
+    step: int  # from 1, over all epochs
+    steps_per_epoch: int
+    tokens: int
 
 
 class Job(NamedTuple):
+    """One pass through the loop."""
+
     name: str
-    learner: Learner
-    planner: Planner
+    module: JointModule
+    sampler: BatchSampler
     epochs: int  # the schedule is cut off after these
     validate: Callable[[], tuple[float, float]] | None  # gives the held-out accuracy and loss
-    held: int = 0  # the rows that it scores
+    held_rows: int = 0  # how many it scores
+    on_step: Callable[[StepReport], None] | None = None
 
 
-@dataclass
-class Position:
-    step: int = 0  # those done, over all epochs
-    losses: list[float] = field(default_factory=list)  # of this epoch
-    best: list[float] = field(default_factory=lambda: [math.inf, math.inf])
-    best_epoch: int = 0
-    loss_scale: float = FIRST_LOSS_SCALE  # used only in fp16
+class _Unread(NamedTuple):
+    """A step whose loss is still on the device."""
 
-
-def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
-    """The learning rate of a step, counted from 1, over its peak."""
-    rising = schedule.warmup * steps
-    if step < rising:
-        return step / rising
-    return (steps + 1 - step) / (steps + 1 - rising) if schedule.decay else 1.0
-
-
-def within_chance(accuracy: float, best: float, rows: int) -> bool:
-    """Whether it is at most one standard error below the best."""
-    return accuracy >= best - math.sqrt(best * (1 - best) / rows)
+    step: int
+    loss: Tensor
+    tokens: int
 
 
 @contextmanager
@@ -75,173 +75,248 @@ def _prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
-    return {name.removeprefix(f"{prefix}/"): x for name, x in tensors.items() if name.startswith(f"{prefix}/")}
+    start = f"{prefix}/"
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
-class _Loop:
-    def __init__(self, job: Job, config: Config, checkpoints: Checkpoints, journal: Journal) -> None:
-        self.job, self.checkpoints, self.note, self.planner = job, checkpoints, journal.note, job.planner
-        self.schedule, data = job.planner.schedule, job.planner.data
-        self.ranks, self.bank, self.holding = data.ranks, data.bank, data.holding
-        self.interval, self.saved_at = 60 * config.checkpoint_minutes, time.monotonic()
-        self.position, self.best_weights = Position(), Tensors()  # only the first rank keeps the best weights
-        self.scales_loss = any(self.ranks.all_gather(job.learner.tunes_in_fp16))  # their cards may differ
-        if saved := checkpoints.under_way(job.name):
-            job.learner.set_weights(_under("weights", saved[1]))
-        self.engine = make_engine(job.learner, self.schedule, self.ranks, config)
-        self.ranks.seed(self.planner.seed + self.ranks.rank)
-        if saved:
+class Loop:
+    """Trains a job's module, from the start or from where its checkpoint left it."""
+
+    def __init__(
+        self, job: Job, config: Config, checkpoints: Checkpoints, metrics: MetricsLogger, signalled: threading.Event
+    ) -> None:
+        self.job = job
+        self.checkpoints = checkpoints
+        self.metrics = metrics
+        self.signalled = signalled
+        self.data = job.sampler.data
+        self.ranks = self.data.ranks
+        self.schedule = job.sampler.schedule
+        self.loader = Loader(job.sampler, job.module)
+        self.checkpoint_seconds = 60 * config.checkpoint_minutes
+        self.scales_loss = any(self.ranks.all_gather(job.module.tunes_in_fp16))  # their cards may differ
+
+        self.position = Position(loss_scale=FIRST_LOSS_SCALE)
+        self.best_weights = Tensors()  # only the main rank keeps them
+        self.unread: list[_Unread] = []
+        self.saved_at = self.read_at = time.monotonic()
+
+        saved = checkpoints.under_way(job.name)
+        if saved is not None:
+            job.module.set_weights(_under("weights", saved[1]))
+        self.engine = make_engine(job.module, self.schedule, self.ranks, config)
+        self.ranks.seed(job.sampler.seed + self.ranks.rank)
+        if saved is not None:
             self._restore(Position(**saved[0]), saved[1])
 
-    def run(self, signalled: threading.Event) -> int:
-        position, each = self.position, self.planner.steps_per_epoch
-        with progress("training", self.job.epochs * each, "step", position.step) as bar:
-            for epoch in range(position.step // each + 1, self.job.epochs + 1):
+    def run(self) -> int:
+        """Leaves the module with the weights of the epoch that it returns."""
+        position = self.position
+        steps_per_epoch = self.job.sampler.steps_per_epoch
+        with progress("training", self.job.epochs * steps_per_epoch, "step", position.step) as bar:
+            for epoch in range(position.step // steps_per_epoch + 1, self.job.epochs + 1):
                 self.engine.module.train()
-                for step in self.planner.steps(epoch, position.step % each):
-                    stop, due = self._step(step, signalled)
-                    bar.set_postfix(
-                        loss=f"{sum(position.losses[-20:]) / len(position.losses[-20:]):.3f}", refresh=False
-                    )
+                self.read_at = time.monotonic()
+                for step in self.loader.steps(epoch, position.step % steps_per_epoch):
+                    self.step(step)
+                    must_stop, save_is_due = self._agree_on_saving()
+                    if recent := position.losses[-LOSSES_SHOWN:]:
+                        bar.set_postfix(loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
                     bar.update()
-                    if (stop or due) and position.step % each:
-                        self._save(stop)
-                if not self._validate(epoch) or epoch == self.job.epochs:
+                    is_within_epoch = position.step % steps_per_epoch != 0
+                    if (must_stop or save_is_due) and is_within_epoch:
+                        self._save(must_stop)
+                goes_on = self._end_epoch(epoch)
+                if not goes_on or epoch == self.job.epochs:
                     break
-                self._save(stop)
+                self._save(must_stop)
+
         self.engine.close()
         if self.job.validate is not None:
             log.info("keeping epoch %d", position.best_epoch)
-            self.job.learner.set_weights(self.best_weights)
-            for parameter in self.job.learner.trained.values():
+            self.job.module.set_weights(self.best_weights)
+            for parameter in self.job.module.trained.values():
                 self.ranks.broadcast(parameter.detach())
         return position.best_epoch
 
-    def _accumulate(self, step: Step) -> Tensor:
-        """Leaves the gradient of the step's mean loss in the engine, and its vectors in the bank."""
-        total, fresh = self.bank.new_zeros(()), self.bank.new_zeros(len(step.rows), self.bank.size(1))
-        for places, batch in step.batches:
-            loss, vectors = self.engine.module(batch)
-            loss = loss * (bool(len(places)) / len(step.rows))
-            self.engine.backward(loss)
-            total += loss.detach()
-            fresh[places] = vectors[: len(places)]
-        if self.planner.tokens:
-            own = self.holding.place[step.rows]  # another rank may have had this one's part
-            self.planner.data.deposit(own[own >= 0], self.ranks.all_reduce(fresh)[own >= 0])
-        return total
-
-    def _step(self, step: Step, signalled: threading.Event) -> tuple[bool, bool]:
-        """Tells whether any rank was asked to stop, and whether a checkpoint is due."""
-        position, start = self.position, time.monotonic()
+    def step(self, step: Step) -> None:
+        """Updates the weights once. On a GPU in bf16 or fp32, the host does not wait for that."""
+        position = self.position
         position.step += 1
         if self.scales_loss and position.step % STEPS_TO_DOUBLE_THE_SCALE == 0:
             position.loss_scale *= 2
-        loss, stop, due = self._attempt(step, signalled)
+
+        loss = self._try_update(step)
         while self.engine.overflowed:
+            self._check_loss(loss.item(), position.step)
             if not self.scales_loss or position.loss_scale <= 1:
-                raise self._diverged("the gradient is not finite")
+                raise self._diverged("the gradient is not finite", position.step)
             position.loss_scale /= 2
-            loss, stop, due = self._attempt(step, signalled)
+            loss = self._try_update(step)
 
-        position.losses.append(loss)
-        rate, memory = step.tokens / max(time.monotonic() - start, 1e-9), memory_mb(self.ranks.device)
-        metrics = {"loss": loss, "tokens_per_second": round(rate), "memory_mb": round(memory)}
-        if self.scales_loss:
-            metrics["loss_scale"] = position.loss_scale
-        self.note(self.job.name, position.step, **metrics)
-        return stop, due
+        self.unread.append(_Unread(position.step, loss, step.tokens))
+        can_run_ahead = self.ranks.device.type != "cpu" and not self.scales_loss
+        if not can_run_ahead or len(self.unread) >= STEPS_BETWEEN_READS:
+            self._read_losses()
+        if self.job.on_step is not None:
+            self.job.on_step(StepReport(self.job.name, position.step, self.job.sampler.steps_per_epoch, step.tokens))
 
-    def _attempt(self, step: Step, signalled: threading.Event) -> tuple[float, bool, bool]:
-        """Updates the weights, unless the gradient overflows. Gives the loss, and the answers of `_step`."""
+    def _try_update(self, step: Step) -> Tensor:
+        """Updates the weights, unless the gradient overflows. Gives the step's mean loss."""
         if self.scales_loss:
             self.engine.scale_loss(self.position.loss_scale)
-        own_loss = self._accumulate(step)
-        flags = own_loss.new_tensor([signalled.is_set(), time.monotonic() - self.saved_at > self.interval])
-        loss, stop, due = self.ranks.all_reduce(torch.cat([own_loss[None], flags])).tolist()
-        if not math.isfinite(loss):
-            raise self._diverged(f"the loss became {loss}")
-        steps = self.schedule.epochs * self.planner.steps_per_epoch
+        loss = self.ranks.all_reduce(self._accumulate(step))
+        steps = self.schedule.epochs * self.job.sampler.steps_per_epoch
         self.engine.step(rate_factor(self.schedule, self.position.step, steps))
-        return loss, bool(stop), bool(due)
+        return loss
 
-    def _diverged(self, symptom: str) -> GfnetError:
-        advice = "lower the learning rate" + (", or set precision=fp32" if self.scales_loss else "")
-        return GfnetError(f"{symptom} at step {self.position.step} of {self.job.name}; {advice}")
+    def _accumulate(self, step: Step) -> Tensor:
+        """Leaves the gradient of the step's mean loss in the engine. Gives this rank's term of that loss."""
+        losses = []
+        vectors = []
+        for batch, positions in step.micro_batches:
+            summed_loss, encoded = self.engine.module(batch)
+            weight = 1 / step.documents if len(positions) else 0.0
+            loss = summed_loss * weight
+            self.engine.backward(loss)
+            losses.append(loss.detach())
+            vectors.append(encoded[: len(positions)])
+        if self.job.module.tunes:
+            self._update_bank(step, vectors)
+        return torch.stack(losses).sum()
 
-    def _validate(self, epoch: int) -> bool:
-        """Whether to go on. Tuning goes by accuracy, since its loss is uncalibrated.
+    def _update_bank(self, step: Step, vectors: list[Tensor]) -> None:
+        """Another rank may have encoded the documents that this one holds, so all of them are exchanged."""
+        bank = self.data.bank
+        fresh = bank.vectors.new_zeros(step.documents, bank.vectors.size(1))
+        for micro_batch, encoded in zip(step.micro_batches, vectors, strict=True):
+            fresh.index_copy_(0, micro_batch.positions, encoded)
+        bank.update(step.bank_positions, self.ranks.all_reduce(fresh).index_select(0, step.banked))
 
-        While its rate falls the weights settle, so a later epoch gives way only to a clearly better one.
-        """
-        position, mean = self.position, sum(self.position.losses) / len(self.position.losses)
+    def _read_losses(self) -> None:
+        """Waits for the steps that the device has been given, and logs them at their mean speed."""
+        if not self.unread:
+            return
+        losses = torch.stack([step.loss for step in self.unread]).tolist()
+        now = time.monotonic()
+        tokens = sum(step.tokens for step in self.unread)
+        shared: dict[str, float] = {
+            "tokens_per_second": round(tokens / max(now - self.read_at, 1e-9)),
+            "memory_mb": round(memory_mb(self.ranks.device)),
+        }
+        if self.scales_loss:
+            shared["loss_scale"] = self.position.loss_scale
+        for step, loss in zip(self.unread, losses, strict=True):
+            self._check_loss(loss, step.step)
+            self.position.losses.append(loss)
+            self.metrics.log(self.job.name, step.step, loss=loss, **shared)
+        self.unread = []
+        self.read_at = now
+
+    def _check_loss(self, loss: float, step: int) -> None:
+        if not math.isfinite(loss):
+            raise self._diverged(f"the loss became {loss}", step)
+
+    def _diverged(self, symptom: str, step: int) -> GfnetError:
+        advice = "lower the learning rate"
+        if self.scales_loss:
+            advice += ", or set precision=fp32"
+        return GfnetError(f"{symptom} at step {step} of {self.job.name}; {advice}")
+
+    def _agree_on_saving(self) -> tuple[bool, bool]:
+        """Whether any rank was asked to stop, and whether a checkpoint is due on any."""
+        must_stop = self.signalled.is_set()
+        is_due = time.monotonic() - self.saved_at > self.checkpoint_seconds
+        if self.ranks.size == 1:
+            return must_stop, is_due
+        flags = torch.tensor([must_stop, is_due], dtype=torch.float32, device=self.ranks.device)
+        stopping, due = self.ranks.all_reduce(flags).tolist()
+        return stopping > 0, due > 0
+
+    def _end_epoch(self, epoch: int) -> bool:
+        """Validates, if the job does, and tells whether to go on."""
+        self._read_losses()
+        position = self.position
+        training_loss = sum(position.losses) / len(position.losses)
         position.losses = []
         if self.job.validate is None:
             position.best_epoch = epoch
-            self.note(self.job.name, position.step, epoch=epoch, training_loss=mean)
+            self.metrics.log(self.job.name, position.step, epoch=epoch, training_loss=training_loss)
             return True
+
         with self.engine.gathered_weights():
             accuracy, loss = self.job.validate()
             if not math.isfinite(loss):
                 raise GfnetError(f"the held-out loss became {loss} in epoch {epoch}; lower the learning rate")
-            standing = [-accuracy if self.planner.tokens else 0.0, loss]
-            better, position.best = standing < position.best, min(position.best, standing)
-            settles = bool(self.planner.tokens) and self.schedule.decay
-            if better or (settles and within_chance(accuracy, -position.best[0], self.job.held)):
-                position.best_epoch = epoch
-                self.best_weights = self.job.learner.weights() if self.ranks.rank == 0 else {}
-        log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, mean, 100 * accuracy)
-        self.note(
+            if self.job.module.tunes:  # its loss is uncalibrated
+                is_kept = position.judge_by_accuracy(epoch, accuracy, loss, self.job.held_rows, self.schedule.decay)
+            else:
+                is_kept = position.judge_by_loss(epoch, loss)
+            if is_kept and self.ranks.rank == 0:
+                self.best_weights = self.job.module.weights()
+
+        log.info("epoch %d: loss %.3f, held-out accuracy %.1f%%", epoch, training_loss, 100 * accuracy)
+        self.metrics.log(
             self.job.name,
             position.step,
             epoch=epoch,
-            training_loss=mean,
+            training_loss=training_loss,
             held_out_accuracy=accuracy,
             held_out_loss=loss,
         )
         return epoch - position.best_epoch < self.schedule.patience
 
     def _banks(self) -> dict[int, Tensor]:
-        """Those of this rank's parts, if tuning changes them."""
-        pages = self.holding.pages if self.planner.tokens else {}
-        return {part: self.bank[own[0].start : own[-1].stop] for part, own in pages.items()}
+        """The bank of each of this rank's parts, if tuning changes them."""
+        if not self.job.module.tunes:
+            return {}
+        vectors = self.data.bank.vectors
+        return {part: vectors[shards[0].start : shards[-1].stop] for part, shards in self.data.partition.shards.items()}
 
-    def _save(self, stop: bool) -> None:
+    def _save(self, must_stop: bool) -> None:
+        self._read_losses()
         if self.checkpoints.folder is not None:
             state = self.engine.state() | _prefixed("best", self.best_weights)
             for rank, generators in enumerate(self.ranks.all_gather(self.ranks.random_state())):
                 state |= _prefixed(f"random/{self.ranks.size}/{rank}", generators)
-            banks = {part: bank.cpu() for part, bank in self._banks().items() if self.holding.owns}
+            banks = {part: bank.cpu() for part, bank in self._banks().items() if self.data.partition.is_owner}
             self.checkpoints.save(self.job.name, asdict(self.position), state, banks)
-        self.saved_at = time.monotonic()
-        if stop:
+        self.saved_at = self.read_at = time.monotonic()
+        if must_stop:
             raise Stopped(self.checkpoints.folder)
 
     def _restore(self, position: Position, state: Tensors) -> None:
-        """An optimiser makes its state at its first step, so it takes one at a rate of zero."""
         self.position = position
         if self.ranks.rank == 0:  # as copies, for NFS cannot delete the checkpoint while anything maps it
             self.best_weights = {name: weight.clone() for name, weight in _under("best", state).items()}
-        self._accumulate(next(self.planner.steps(1)))
+
+        # An optimiser makes its state at its first step, so it takes one at a rate of zero.
+        self._accumulate(next(self.loader.steps(1)))
         self.engine.step(0.0)
         self.engine.restore(state, position.step)
         for part, bank in self._banks().items():
             bank.copy_(self.checkpoints.bank(part))
-        self.ranks.seed(hash((self.planner.seed, self.ranks.rank, position.step)))  # unless these ranks saved theirs
+
+        # The seed serves if these ranks are not the ones that saved their generators.
+        self.ranks.seed(hash((self.job.sampler.seed, self.ranks.rank, position.step)))
         self.ranks.set_random_state(_under(f"random/{self.ranks.size}/{self.ranks.rank}", state))
         log.info("resuming %s after step %d", self.job.name, position.step)
 
 
-def train(job: Job, config: Config, checkpoints: Checkpoints, journal: Journal) -> int:
-    """Leaves the learner with the weights of the epoch that it returns: the best if it validates, else the last."""
-    if finished := checkpoints.finished(job.name):
+def train(job: Job, config: Config, checkpoints: Checkpoints, metrics: MetricsLogger) -> int:
+    """Leaves the module with the weights of the epoch that it returns: the best if it validates, else the last."""
+    finished = checkpoints.finished(job.name)
+    if finished is not None:
         log.info("%s had already finished", job.name)
-        job.learner.set_weights(finished[1])
-        return finished[0]
+        epoch, weights = finished
+        job.module.set_weights(weights)
+        return epoch
+
+    ranks = job.sampler.data.ranks
     with _noting_sigterm() as signalled:
-        epoch = _Loop(job, config, checkpoints, journal).run(signalled)
+        epoch = Loop(job, config, checkpoints, metrics, signalled).run()
         if checkpoints.folder is not None:
-            checkpoints.finish(job.name, epoch, job.learner.weights() if job.planner.data.ranks.rank == 0 else {})
-        if any(job.planner.data.ranks.all_gather(signalled.is_set())):
+            checkpoints.finish(job.name, epoch, job.module.weights() if ranks.rank == 0 else {})
+        if any(ranks.all_gather(signalled.is_set())):
             raise Stopped(checkpoints.folder)
     return epoch

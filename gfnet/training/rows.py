@@ -1,4 +1,4 @@
-"""A run's corpus. The first rank reads it, and all ranks then tokenise and encode it into mapped files."""
+"""A run's corpus. The main rank reads it, and all ranks then tokenise and encode it into mapped files."""
 
 import json
 from collections import defaultdict
@@ -26,97 +26,115 @@ from gfnet.hardware.memory import memory_advice
 from gfnet.progress import log
 from gfnet.solvers.decision import needs_rare_classes, objective_of
 
-BLOCK_BYTES = 2**23  # of the texts that a rank works on at once, with each counted as longer by this:
+CHUNK_BYTES = 2**23  # of the texts that a rank works on at once, with each counted as longer by this:
 TEXT_BYTES = 256
 
-Source = Split | Callable[[], Split]  # only the first rank's is read
+Source = Split | Callable[[], Split]  # only the main rank's is read
 
 
 def _bytes_of(texts: Sequence[str]) -> Ragged:
     encoded = [text.encode() for text in texts]
-    return Ragged(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
+    return Ragged(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([len(text) for text in encoded]))
 
 
 @dataclass(frozen=True)
 class Texts:
+    """Texts in a mapped file that all ranks read. They call `number`, `encode` and `tokenize` together."""
+
     utf8: Ragged
     store: Store
-    spared: int  # this many, at the end, never train, and share no block with the rest lest they change its rounding
+    spared: int  # this many, at the end, never train, and share no chunk with the rest lest they change its rounding
 
     @classmethod
-    def of_first(cls, texts: Sequence[str], store: Store, spared: int = 0) -> "Texts":
-        """The first rank's texts."""
-        own = texts if store.ranks.rank == 0 else []
-        blocks = cut(np.arange(len(own)), np.fromiter(map(len, own), np.int64, len(own)) + TEXT_BYTES, BLOCK_BYTES)
-        return cls(store.join_rows(_bytes_of([own[row] for row in rows]) for rows in blocks), store, spared)
+    def of_main_rank(cls, texts: Sequence[str], store: Store, spared: int = 0) -> "Texts":
+        """Shares the main rank's texts with all."""
+        if store.ranks.rank != 0:
+            texts = []
+        costs = np.fromiter(map(len, texts), np.int64, len(texts)) + TEXT_BYTES
+        chunks = cut(np.arange(len(texts)), costs, CHUNK_BYTES)
+        utf8 = store.join_rows(_bytes_of([texts[row] for row in rows]) for rows in chunks)
+        return cls(utf8, store, spared)
 
     def __len__(self) -> int:
         return len(self.utf8)
 
     def take(self, rows: np.ndarray) -> list[str]:
-        data, offsets = self.utf8.values.data, self.utf8.offsets
-        return [
-            str(data[a:b], "utf-8") for a, b in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-        ]
+        data = self.utf8.values.data
+        starts = self.utf8.offsets[rows].tolist()
+        ends = self.utf8.offsets[rows + 1].tolist()
+        return [str(data[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
 
-    def in_blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        sides = [own for own in (rows[self._trains(rows)], rows[~self._trains(rows)]) if len(own)] or [rows]
-        return [block for own in sides for block in cut(own, self._costs(own), BLOCK_BYTES)]
+    def in_chunks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows in at least one chunk."""
+        trains = self._trains(rows)
+        chunks = []
+        for side in (rows[trains], rows[~trains]):
+            if len(side):
+                chunks += cut(side, self._costs(side), CHUNK_BYTES)
+        return chunks or [rows]
 
-    def own_blocks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
-        """This rank's share of the rows, by length, in at least one block."""
-        rows, ranks = np.arange(len(self)) if rows is None else rows, self.store.ranks
-        before = offsets_of(self._costs(rows))
-        return self.in_blocks(rows[before[:-1] * ranks.size // max(1, before[-1]) == ranks.rank])
+    def local_chunks(self, rows: np.ndarray | None = None) -> list[np.ndarray]:
+        """This rank's share of the rows, or of all, by length, in at least one chunk."""
+        if rows is None:
+            rows = np.arange(len(self))
+        ranks = self.store.ranks
+        cost_before = offsets_of(self._costs(rows))
+        rank_of = cost_before[:-1] * ranks.size // max(1, cost_before[-1])
+        return self.in_chunks(rows[rank_of == ranks.rank])
 
     def number(self) -> tuple[Vocabulary, Ragged, Ragged]:
         """The vocabulary of the texts that train, and all texts' words and terms."""
-        store, blocks = self.store, self.own_blocks()
-        numbers: dict[str, int] = defaultdict(count().__next__)  # this rank's own, until the ranks have compared notes
-        known = 0  # how many of those come from texts that train
+        store = self.store
+        chunks = self.local_chunks()
+        local_numbers: dict[str, int] = defaultdict(count().__next__)  # until the ranks have compared their words
+        from_training = 0  # how many of those come from texts that train
 
         def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            nonlocal known
-            for rows in blocks:
-                found, own = first_words(self.take(rows))
-                values = np.fromiter(map(numbers.__getitem__, found), np.int32, len(found))[own.values]
-                known = len(numbers) if self._trains(rows).all() else known
-                yield values, own.lengths
+            nonlocal from_training
+            for rows in chunks:
+                found, documents = first_words(self.take(rows))
+                numbers = np.fromiter(map(local_numbers.__getitem__, found), np.int32, len(found))
+                if self._trains(rows).all():
+                    from_training = len(local_numbers)
+                yield numbers[documents.values], documents.lengths
 
         values, lengths = store.own(pieces())
-        vocabulary = Vocabulary.spelt(chain(*store.ranks.all_gather(list(numbers)[:known])))
-        table, offsets = vocabulary.translate(list(numbers)), offsets_of(lengths)
-        runs = cut(np.arange(len(lengths)), lengths, BLOCK_BYTES)
-        words = store.join_rows(
-            Ragged(table[own.values], own.offsets) for own in map(Ragged(values, offsets).take, runs)
-        )
+        local_words = list(local_numbers)
+        vocabulary = Vocabulary.spelt(chain(*store.ranks.all_gather(local_words[:from_training])))
+
+        table = vocabulary.translate(local_words)
+        local = Ragged(values, offsets_of(lengths))
+        runs = (local.take(rows) for rows in cut(np.arange(len(lengths)), lengths, CHUNK_BYTES))
+        words = store.join_rows(Ragged(table[run.values], run.offsets) for run in runs)
         if not vocabulary.has_unspaced:
             return vocabulary, words, words
-        return (
-            vocabulary,
-            words,
-            store.join_rows(vocabulary.spell_out(self.take(own), words.take(own)) for own in blocks),
-        )
+        terms = store.join_rows(vocabulary.spell_out(self.take(rows), words.take(rows)) for rows in chunks)
+        return vocabulary, words, terms
 
     def encode(self, encoders: EncoderStack, what: str, cached: bool, sentences: bool) -> Encoded:
+        """All texts' vectors. `what` names the texts to the user, and the rest is as for `EncoderStack.encode`."""
+        chunks = self.local_chunks()
+
         def pieces() -> Iterator[tuple[np.ndarray, ...]]:
-            for number, rows in enumerate(blocks := self.own_blocks(), 1):
-                named = f"{what}, block {number} of {len(blocks)}" if len(blocks) > 1 else what
-                own = encoders.encode(self.take(rows), cached=cached, what=named, sentences=sentences)
-                yield own.vectors.numpy(), own.sentences.values, own.sentences.lengths
+            for number, rows in enumerate(chunks, 1):
+                named = f"{what}, block {number} of {len(chunks)}" if len(chunks) > 1 else what
+                encoded = encoders.encode(self.take(rows), cached=cached, what=named, sentences=sentences)
+                yield encoded.vectors.numpy(), encoded.sentences.values, encoded.sentences.lengths
 
         tokens = max((encoder.tokens_per_call for encoder in encoders.members), default=0)
         advice = f"set tuning.batch_tokens, which also bounds this pass, below {tokens // PASS_OVER_BATCH_TOKENS:,}"
         with memory_advice(f"encoding the {what}", advice):
-            vectors, *rest = self.store.join(pieces())
-        return Encoded(torch.from_numpy(vectors), self.store.ragged(*rest))
+            vectors, sentence_vectors, sentence_counts = self.store.join(pieces())
+        return Encoded(torch.from_numpy(vectors), self.store.ragged(sentence_vectors, sentence_counts))
 
     def tokenize(self, encoders: EncoderStack) -> list[Windows]:
+        """All texts' windows, for each encoder."""
         joined = []
         for encoder in encoders.members:
-            blocks = (encoder.windows(self.take(rows)) for rows in self.own_blocks())
-            *tokens, counts = self.store.join((w.tokens.values, w.tokens.lengths, w.documents.lengths) for w in blocks)
-            joined.append(Windows.grouped(self.store.ragged(*tokens), counts))
+            chunks = (encoder.windows(self.take(rows)) for rows in self.local_chunks())
+            pieces = ((chunk.tokens.values, chunk.tokens.lengths, chunk.documents.lengths) for chunk in chunks)
+            tokens, window_lengths, window_counts = self.store.join(pieces)
+            joined.append(Windows.grouped(self.store.ragged(tokens, window_lengths), window_counts))
         return joined
 
     def _trains(self, rows: np.ndarray) -> np.ndarray:
@@ -139,41 +157,50 @@ class Plan(NamedTuple):
     identity: dict[str, object]  # for a checkpoint, under the names that a refusal gives
 
 
-def _plan(config: Config, split: Split) -> Plan:
-    rows, refits = split.rows, config.refits and not split.given
+def _identity(split: Split) -> dict[str, object]:
     identity: dict[str, object] = {}
+    rows = split.rows
     for name, column in (("labels", rows.labels), ("texts", rows.texts)):
         digest = xxhash.xxh3_128()
         for cell in column:
             digest.update(json.dumps(cell).encode())
         identity[f"the data's {name}"] = {"hash": digest.hexdigest()}
-    identity["--valid"] = split.given and len(split.held)
+    identity["--valid"] = len(split.held) if split.given else False
+    return identity
+
+
+def _plan(config: Config, split: Split) -> Plan:
+    rows = split.rows
     labels = to_targets(rows.labels, split.classes)
-    bias = log_weights(config.class_weights, labels, split.classes)
+    class_bias = log_weights(config.class_weights, labels, split.classes)
     objective = objective_of(config, labels)
     log.info("aiming the answers at %s; --optimize chooses another score", objective)
+
+    refits = config.refits and not split.given
     most_folds = config.folds if refits and not config.tune else 1
     folds = split.folds(config.held_out, config.seed, most_folds, needs_rare_classes(objective, labels))
     return Plan(
-        localise(config, split.train.texts),
-        split.classes,
-        labels,
-        bias,
-        folds,
-        refits,
-        repeats_among(rows.texts),
-        identity,
+        config=localise(config, split.train.texts),
+        classes=split.classes,
+        labels=labels,
+        class_bias=class_bias,
+        folds=folds,
+        refits=refits,
+        repeats=repeats_among(rows.texts),
+        identity=_identity(split),
     )
 
 
-def share_out(config: Config, source: Source, store: Store) -> tuple[Plan, Texts, Seen]:
-    """Only the first rank, which saves the model, gets the keys of the texts."""
-    ranks, splits = store.ranks, []
+def scatter(config: Config, source: Source, store: Store) -> tuple[Plan, Texts, Seen]:
+    """Reads the corpus on the main rank, and shares it. Only that rank, which saves the model, gets the texts' keys."""
+    rows = Corpus([], [])
 
     def read() -> Plan:
-        splits.append(source() if callable(source) else source)
-        return _plan(config, splits[0])
+        nonlocal rows
+        split = source() if callable(source) else source
+        rows = split.rows
+        return _plan(config, split)
 
-    plan = ranks.on_main_rank(read)
-    rows = splits[0].rows if splits else Corpus([], [])
-    return plan, Texts.of_first(rows.texts, store, 0 if plan.refits else len(plan.folds[0])), Seen.of(rows)
+    plan = store.ranks.on_main_rank(read)
+    spared = 0 if plan.refits else len(plan.folds[0])
+    return plan, Texts.of_main_rank(rows.texts, store, spared), Seen.of(rows)

@@ -1,16 +1,6 @@
-"""The views, each of which turns a document into class logits, and their fusion."""
+"""The views, each of which turns a document into class logits. Importing a view's file registers it."""
 
-from gfnet.views.base import View
-from gfnet.views.corpus import CorpusView
-from gfnet.views.encoder import EncoderView
-from gfnet.views.lexical import LexicalView
-from gfnet.views.sentence import SentenceView
-from gfnet.views.word import WordView
+from gfnet.views import corpus, encoder, lexical, sentence, word
+from gfnet.views.registry import VIEWS, register_view
 
-VIEWS: dict[str, type[View]] = {
-    "encoder": EncoderView,
-    "corpus": CorpusView,
-    "word": WordView,
-    "sentence": SentenceView,
-    "lexical": LexicalView,
-}
+__all__ = ["VIEWS", "corpus", "encoder", "lexical", "register_view", "sentence", "word"]

@@ -1,99 +1,182 @@
-"""The interface of a view."""
+"""The parts of a view.
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+    batch = features.collate(documents)             on the host, without torch
+    output = network(to_device(batch), vectors)     on the device, with tensors alone
+
+A training module learns the weights, and exports the two as a `View`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.features.words import UNKNOWN
-from gfnet.views.documents import Documents, Shape
+from gfnet.features.base import Features, Spec
+from gfnet.features.documents import Documents
+from gfnet.hardware.transfer import to_device
 from gfnet.views.training_set import TrainingSet
+from gfnet_kernels.dispatch import Implementation
 
-
-def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """The cross-entropy of [documents, classes]. In a multi-label corpus each class is a question of its own."""
-    if targets.dim() == 1:
-        return functional.cross_entropy(logits, targets, reduction="sum")
-    return functional.binary_cross_entropy_with_logits(logits, targets.to(logits), reduction="sum")
-
-
-@dataclass(frozen=True)
-class Draw:
-    """Marks a batch as training documents."""
-
-    rows: np.ndarray  # the batch's rows in the corpus
-    step_rows: np.ndarray  # those of the whole step, over all ranks
-    rng: np.random.Generator
-    part: int = 0  # where the batch's neighbours come from
+FEATURES = "features."  # begins the names of the features' arrays among a view's tensors
 
 
 class Output(NamedTuple):
-    logits: Tensor  # [documents, heads, classes]; each head has its own loss and fusion weight
+    logits: Tensor  # [documents, heads, classes]; each head has its own loss and its own weight in the fusion
     vector: Tensor | None  # [documents, width]: what the heads read
 
 
-class View(nn.Module, ABC):
-    """A saved view is its `shape` and its `state_dict`; it must then answer without the corpus.
+class Network(nn.Module):
+    """The half of a view that runs on the device. It takes only tensors, and a document's output depends on it alone.
 
-    All ranks call `prepare`, `solve`, `refresh` and `finish` together.
+    `forward(batch, vectors)` gives an `Output`. The batch is what the view's features collated, and
+    the vectors are the encoders' [documents, sum of widths].
+
+    Args:
+        spec: fixes the size of every tensor.
+        implementation: of the kernels. By default, the quickest for the device.
     """
 
     has_vector: ClassVar[bool] = True
-    # The entries of the state that have a row for each term. The first holds the terms, in rising order.
-    term_tensors: ClassVar[tuple[str, ...]] = ()
+    term_tensors: ClassVar[tuple[str, ...]] = ()  # the entries of its state that have a row for each term
 
-    def __init__(self, config: Config, shape: Shape) -> None:
+    def __init__(self, spec: Spec, implementation: Implementation | None = None) -> None:
         super().__init__()
-        self.shape = shape
+        self.implementation = implementation
 
-    @classmethod
-    @abstractmethod
-    def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        """An untrained view that holds the statistics of the training documents."""
+    def attention(self, batch: Any, vectors: Tensor) -> Tensor:
+        """For a batch of one document, the weight of each thing that `Features.attended` lists."""
+        return vectors.new_empty(0)
 
-    @abstractmethod
-    def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        """Without a `draw` the documents are new, and each one's output depends on it alone."""
 
+class ViewType(NamedTuple):
+    """The classes of a fitted view's parts."""
+
+    spec: type[Spec]
+    features: type[Features]
+    network: type[Network]
+
+    def assemble(
+        self, spec: Spec, tensors: Mapping[str, Tensor], device: torch.device, implementation: Implementation | None
+    ) -> "View":
+        """The view whose `tensors` these are. It keeps a copy of the network's."""
+        arrays = {}
+        weights = {}
+        for name, tensor in tensors.items():
+            if name.startswith(FEATURES):
+                arrays[name.removeprefix(FEATURES)] = tensor.numpy().copy()
+            else:
+                weights[name] = tensor.detach().to(device, copy=True)
+        with torch.random.fork_rng(devices=[]):  # the weights that it draws are thrown away
+            network = self.network(spec, implementation)
+        network.load_state_dict(weights, assign=True)
+        return View(self, self.features(spec, **arrays), network.requires_grad_(False).eval(), device)
+
+
+@dataclass(frozen=True)
+class View:
+    """A fitted view, which scores new documents without the corpus. It never changes."""
+
+    view_type: ViewType
+    features: Features
+    network: Network
+    device: torch.device
+
+    @property
+    def spec(self) -> Any:
+        return self.features.spec
+
+    @property
+    def has_vector(self) -> bool:
+        return self.network.has_vector
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """With the spec, all that a model folder stores."""
+        return _with_features(self.features, self.network.state_dict())
+
+    @torch.no_grad()
+    def __call__(self, documents: Documents) -> Output:
+        return self.network(*to_device((self.features.collate(documents), documents.vectors), self.device))
+
+    @torch.no_grad()
     def attention(self, document: Documents) -> dict[int, float]:
-        """What the view attends to in one new document, if it attends at all. It is the same for every class."""
-        return {}
+        """What the view attends to in one document, if it attends at all. It is the same for every class."""
+        batch = self.features.collate(document)
+        weights = self.network.attention(*to_device((batch, document.vectors), self.device))
+        return dict(zip(self.features.attended(batch).tolist(), weights.tolist(), strict=True))
 
-    def refresh(self) -> None:
-        """Recomputes what new documents read, after the weights or the bank have changed."""
-
-    def finish(self, data: TrainingSet) -> None:
-        """Once all is final and refreshed, fits what needs no gradient steps and lets go of the corpus.
-
-        A refit does not train a tuned view again, and only calls this once more, with every row.
-        """
-
-    def renumbered(self, config: Config, numbers: np.ndarray) -> "View":
-        """The finished view for another vocabulary, given each word's number there. It loses the UNKNOWN words."""
-        if not self.term_tensors:
+    def renumbered(self, numbers: np.ndarray) -> "View":
+        """The view for another vocabulary, given each word's number there. It loses the UNKNOWN words."""
+        if not self.features.term_arrays:
             return self
-        state = self.state_dict()
-        old_terms = state[self.term_tensors[0]]
-        terms, rows = np.unique(self.renumber_terms(old_terms.numpy(force=True), numbers), return_index=True)
-        kept = torch.from_numpy(rows[terms != UNKNOWN]).to(old_terms.device)
-        state |= {name: state[name][kept] for name in self.term_tensors if name in state}
-        state[self.term_tensors[0]] = torch.from_numpy(terms[terms != UNKNOWN])
-        view = type(self)(config, replace(self.shape, terms=len(kept)))
-        view.load_state_dict({name: state[name] for name in view.state_dict()})
-        return view.to(old_terms.device).eval()
-
-    def renumber_terms(self, terms: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """A term is a word, unless the view says otherwise."""
-        return numbers[terms]
+        features, rows = self.features.renumbered(numbers)
+        weights = self.network.state_dict()
+        for name in self.network.term_tensors:
+            weights[name] = weights[name][rows]
+        tensors = _with_features(features, weights)
+        return self.view_type.assemble(features.spec, tensors, self.device, self.network.implementation)
 
 
-class ConvexView(View):
-    """A view that a solver fits exactly, provided that its inputs stand still."""
+def _with_features(features: Features, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    arrays = {FEATURES + name: torch.from_numpy(array) for name, array in features.arrays.items()}
+    return {**arrays, **weights}
 
-    @abstractmethod
-    def solve(self, data: TrainingSet) -> None: ...
+
+class SamplingContext(NamedTuple):
+    """A micro-batch of training documents."""
+
+    rows: np.ndarray  # theirs in the corpus
+    step_rows: np.ndarray  # those of the whole step, over all ranks
+    rng: np.random.Generator
+    part: int = 0  # of the corpus graph, from which their neighbours come
+
+
+class TrainingModule(nn.Module):
+    """Learns a view from the corpus.
+
+    A subclass's constructor sets `features` and `network`. That is enough if the network trains just as it
+    predicts. One that needs more, such as the corpus graph, overrides `collate`, `forward` and `final_weights`.
+
+    All ranks call the constructor, `solve` and `export` together.
+
+    Args:
+        config: the run's settings.
+        data: the training documents.
+    """
+
+    view_type: ClassVar[ViewType]
+    features: Features
+    network: nn.Module
+
+    def __init__(self, config: Config, data: TrainingSet) -> None:
+        super().__init__()
+        self.implementation = config.implementation
+        self.device = data.ranks.device
+
+    def collate(self, documents: Documents, context: SamplingContext) -> Any:
+        """The input for the context's rows of the corpus's `documents`. It may run ahead, so it reads no tensor."""
+        return self.features.collate(documents.take(context.rows))
+
+    def forward(self, batch: Any, vectors: Tensor) -> Output:
+        return self.network(batch, vectors)
+
+    def solve(self, data: TrainingSet) -> bool:
+        """Fits the weights exactly, if a solver can. Otherwise it returns False, and the loop takes gradient steps."""
+        return False
+
+    def final_weights(self) -> dict[str, Tensor]:
+        """The state of the network that predicts."""
+        return self.network.state_dict()
+
+    @torch.no_grad()
+    def export(self) -> View:
+        """The view as it now stands. Further training leaves it alone."""
+        was_training = self.training
+        self.eval()
+        tensors = _with_features(self.features, self.final_weights())
+        self.train(was_training)
+        return self.view_type.assemble(self.features.spec, tensors, self.device, self.implementation)

@@ -1,84 +1,81 @@
-"""The encoder view: a linear head on the joined vectors."""
+"""The encoder view: a linear head on each encoder's vector."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gfnet.config import Config
-from gfnet.distributed import Ranks
-from gfnet.views.base import ConvexView, Draw, Output, summed_loss
-from gfnet.views.documents import Documents, Shape
-from gfnet.views.normalise import Normalise
+from gfnet.data.ragged import offsets_of
+from gfnet.features.base import Features, Spec
+from gfnet.features.documents import Documents
+from gfnet.features.normalise import normalise
+from gfnet.graphs.bank import Normalise
+from gfnet.solvers.logistic import fit_logistic
+from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
+from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
+from gfnet_kernels.dispatch import Implementation
 
 
-def _fit_logistic(head: Any, blocks: Sequence[tuple[Tensor, Tensor]], rows: int, c: float, ranks: Ranks) -> None:
-    """Minimises the summed cross-entropy plus |W|² / 2c.
-
-    The first rank runs the solver, and each rank adds up its own blocks. The sum is in fp64, so that
-    it does not depend on how the blocks are shared out.
-    """
-    point = head.weight.new_zeros(1 + head.out_features * (head.in_features + 1))  # the first says when to stop
-    stop, weight, bias = point.split([1, head.weight.numel(), head.out_features])
-    weight = weight.view_as(head.weight)
-    exact = torch.float64 if ranks.device.type in ("cpu", "cuda") else torch.float32  # Apple's GPUs have no fp64
-    ranks.barrier()
-
-    def loss() -> Tensor:
-        ranks.broadcast(point)
-        sums = torch.zeros_like(point, dtype=exact)
-        for inputs, targets in () if stop else blocks:
-            logits = functional.linear(inputs, weight, bias).requires_grad_()
-            [slopes] = torch.autograd.grad(value := summed_loss(logits, targets), logits)
-            sums += torch.cat([value.detach()[None], (slopes.T @ inputs).flatten(), slopes.sum(0)])
-        value, *gradient = (ranks.all_reduce(sums) / rows).float().split([1, weight.numel(), len(bias)])
-        weight.grad, bias.grad = gradient[0].view_as(weight) + weight / (c * rows), gradient[1]
-        return value[0] + weight.square().sum() / (2 * c * rows)
-
-    if ranks.rank == 0:
-        torch.optim.LBFGS([weight, bias], max_iter=300, history_size=10, line_search_fn="strong_wolfe").step(loss)
-        stop += 1
-    loss()
-    while not stop:
-        loss()
-    head.load_state_dict({"weight": weight, "bias": bias})
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec(Spec):
+    widths: list[int]  # of the encoders
 
 
-class EncoderView(ConvexView):
-    """Each encoder's part of the head has its own loss, and the fusion weighs the parts.
+class EncoderNetwork(Network):
+    """Each encoder has a head with a loss of its own, and the fusion weighs them.
 
     Under one loss, the encoder that fits the training set first would leave the others untrained.
     """
 
-    def __init__(self, config: Config, shape: Shape) -> None:
-        super().__init__(config, shape)
-        self.settings = config.encoder
-        self.normalise = Normalise(shape.widths)
-        self.heads = nn.ModuleList(nn.Linear(width, shape.classes) for width in shape.widths)
+    def __init__(self, spec: EncoderSpec, implementation: Implementation | None = None) -> None:
+        super().__init__(spec, implementation)
+        self.normalise = Normalise(spec.widths)
+        self.heads = nn.ModuleList(nn.Linear(width, spec.classes) for width in spec.widths)
         for parameter in self.heads.parameters():
             nn.init.zeros_(parameter)
 
-    @classmethod
-    def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        view = cls(config, data.shape)
-        view.normalise.mean.copy_(data.mean)
-        return view
+    def forward(self, batch: tuple, vectors: Tensor) -> Output:
+        vector = self.normalise(vectors)
+        parts = vector.split(self.normalise.widths, dim=1)
+        logits = [head(part) for head, part in zip(self.heads, parts, strict=True)]
+        return Output(torch.stack(logits, dim=1), vector)
 
-    def solve(self, data: TrainingSet) -> None:
-        device, blocks = data.ranks.device, list(data.own_labelled())
-        normalised = (self.normalise(data.documents.vectors[rows].to(device)).cpu() for rows in blocks)
-        parts = data.blocks.store.own([x.numpy() for x in block.split(self.shape.widths, 1)] for block in normalised)
-        targets = [torch.from_numpy(data.labels[rows]).to(device) for rows in blocks]
-        for head, part in zip(self.heads, parts, strict=True):
-            inputs = torch.from_numpy(part).to(device).split(list(map(len, blocks)))
-            _fit_logistic(
-                head, list(zip(inputs, targets, strict=True)), len(data.labelled), self.settings.c, data.ranks
-            )
 
-    def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        vector = self.normalise(documents.vectors)
-        parts = vector.split(self.shape.widths, dim=1)
-        return Output(torch.stack([head(part) for head, part in zip(self.heads, parts, strict=True)], dim=1), vector)
+@register_view("encoder")
+class EncoderTraining(TrainingModule):
+    """On frozen encoders each head is a logistic regression. While they are tuned, it takes gradient steps."""
+
+    view_type = ViewType(EncoderSpec, Features, EncoderNetwork)
+    network: EncoderNetwork
+
+    def __init__(self, config: Config, data: TrainingSet) -> None:
+        super().__init__(config, data)
+        spec = EncoderSpec(classes=data.classes, widths=data.widths)
+        self.c = config.encoder.c
+        self.features = Features(spec)
+        self.network = EncoderNetwork(spec)
+        self.network.normalise.mean.copy_(torch.from_numpy(data.mean))
+
+    def collate(self, documents: Documents, context: SamplingContext) -> tuple:
+        return ()  # the vectors are all that it reads
+
+    def solve(self, data: TrainingSet) -> bool:
+        chunks = data.labelled_chunks()
+        mean = data.mean
+
+        def pieces() -> Iterator[list[np.ndarray]]:
+            for rows in chunks:
+                vectors = normalise(data.documents.vectors[rows], mean, data.widths)
+                yield np.hsplit(vectors, offsets_of(data.widths)[1:-1])
+
+        targets = [torch.from_numpy(data.labels[rows]).to(self.device) for rows in chunks]
+        for head, part in zip(self.network.heads, data.store.own(pieces()), strict=True):
+            inputs = torch.from_numpy(part).to(self.device).split([len(rows) for rows in chunks])
+            examples = list(zip(inputs, targets, strict=True))
+            weight, bias = fit_logistic(examples, data.task, len(data.labelled), data.classes, self.c, data.ranks)
+            head.load_state_dict({"weight": weight, "bias": bias})
+        return True

@@ -1,70 +1,86 @@
 """The sentence view: aggregation on each document's sentence graph, then a GRU (CoGraphNet, algorithm 2)."""
 
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gfnet.config import Config
-from gfnet.data.ragged import places
-from gfnet.graphs.sentences import sentence_graphs
-from gfnet.views.base import Draw, Output, View
-from gfnet.views.documents import Documents, Shape
-from gfnet.views.gated import Readout, aggregator
-from gfnet.views.normalise import Normalise
+from gfnet.features.document_graphs import DocumentGraphs
+from gfnet.features.documents import Documents
+from gfnet.features.sentence_graphs import (
+    SentenceBatch,
+    SentenceFeatures,
+    SentenceSpec,
+    sentence_batch,
+    sentence_graphs,
+)
+from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
+from gfnet.views.gated import Readout, aggregate
+from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRU, SwiGLUGRUCell
+from gfnet_kernels.dispatch import Implementation
 from gfnet_kernels.dropout import Dropout
 
 
-def _along_documents(gru: SwiGLUGRU, nodes: Tensor, counts: np.ndarray) -> Tensor:
-    """Packs the nodes by place and then by falling length of document, with no padding in between."""
-    place = places(counts)
-    order = torch.from_numpy(np.lexsort((-np.repeat(counts, counts), place))).to(nodes.device)
-    states = gru(PackedSequence(nodes.index_select(0, order), torch.from_numpy(np.bincount(place))))[0].data
-    return states.index_select(0, order.argsort())
+class SentenceNetwork(Network):
+    """Each sentence gathers from those like it, and a GRU then reads the document both ways, or takes one step."""
 
+    gru: SwiGLUGRU | SwiGLUGRUCell
 
-class SentenceView(View):
-    def __init__(self, config: Config, shape: Shape) -> None:
-        super().__init__(config, shape)
-        self.settings = settings = config.sentence
-        width, candidate = settings.width, settings.candidate
-        self.normalise = Normalise(shape.widths)
-        self.drop = Dropout(settings.dropout)
-        self.project = nn.Linear(sum(shape.widths), width)
-        self.gru: SwiGLUGRU | SwiGLUGRUCell
-        if settings.bidirectional:
+    def __init__(self, spec: SentenceSpec, implementation: Implementation | None = None, dropout: float = 0.0) -> None:
+        super().__init__(spec, implementation)
+        width = spec.width
+        self.dropout = Dropout(dropout)
+        self.projection = nn.Linear(sum(spec.widths), width)
+        if spec.bidirectional:
             self.gru = SwiGLUGRU(
-                2 * width, width, bidirectional=True, candidate=candidate, implementation=config.implementation
+                2 * width, width, bidirectional=True, candidate=spec.candidate, implementation=implementation
             )
+            self.readout = Readout(2 * width, 2 * width)
         else:
-            self.gru = SwiGLUGRUCell(width, width, candidate=candidate, implementation=config.implementation)
-        self.readout = Readout(width * (1 + settings.bidirectional), 2 * width)
-        self.head = nn.Linear(2 * width, shape.classes)
+            self.gru = SwiGLUGRUCell(width, width, candidate=spec.candidate, implementation=implementation)
+            self.readout = Readout(width, 2 * width)
+        self.head = nn.Linear(2 * width, spec.classes)
 
-    @classmethod
-    def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        view = cls(config, data.shape)
-        view.normalise.mean.copy_(data.mean)
-        return view
+    def forward(self, batch: SentenceBatch, vectors: Tensor) -> Output:
+        vector = self.readout(self.propagate(batch), batch.graph)
+        return Output(self.head(self.dropout(vector))[:, None], vector)
 
-    def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        vector = self.readout(self._states(documents), documents.sentences.lengths)
-        return Output(self.head(self.drop(vector))[:, None], vector)
+    def attention(self, batch: SentenceBatch, vectors: Tensor) -> Tensor:
+        """The readout's gate on each sentence."""
+        return self.readout.gates(self.propagate(batch)).squeeze(1)
 
-    def attention(self, document: Documents) -> dict[int, float]:
-        """The readout's gate on each sentence, by its place."""
-        return dict(enumerate(self.readout.gates(self._states(document))[:, 0].tolist()))
+    def propagate(self, batch: SentenceBatch) -> Tensor:
+        """The final state of each sentence."""
+        states = self.projection(self.dropout(batch.vectors))
+        messages = aggregate(states, batch.graph, self.implementation)
+        if isinstance(self.gru, SwiGLUGRUCell):
+            return self.gru(messages, states)
+        inputs = torch.cat([messages, states], dim=1).index_select(0, batch.packed_order)
+        outputs, _ = self.gru(PackedSequence(inputs, torch.tensor(batch.step_sizes, device="cpu")))
+        return outputs.data.index_select(0, batch.unpacked_order)
 
-    def _states(self, documents: Documents) -> Tensor:
-        counts = documents.sentences.lengths
-        vectors = self.normalise(torch.from_numpy(documents.sentences.values).to(documents.vectors.device))
-        own = self.project(self.drop(vectors))
-        edge_index, weights = sentence_graphs(vectors, counts, self.settings.position_weights)
-        heard = aggregator(edge_index, weights, len(own), self.gru.implementation)(own)
-        if isinstance(self.gru, SwiGLUGRU):
-            return _along_documents(self.gru, torch.cat([heard, own], dim=1), counts)
-        return self.gru(heard, own)
+
+@register_view("sentence")
+class SentenceTraining(TrainingModule):
+    """Builds each labelled document's graph once, for all epochs."""
+
+    view_type = ViewType(SentenceSpec, SentenceFeatures, SentenceNetwork)
+    features: SentenceFeatures
+
+    def __init__(self, config: Config, data: TrainingSet) -> None:
+        super().__init__(config, data)
+        settings = config.sentence
+        self.features = SentenceFeatures.fit(data.mean, data.widths, settings, data.classes)
+        self.rows = data.labelled
+        chunks = (self.features.normalised(data.documents.sentences.take(rows)) for rows in data.labelled_chunks())
+        pieces = (sentence_graphs(sentences, settings.position_weights) for sentences in chunks)
+        self.graphs = DocumentGraphs.stored(pieces, data.store)
+        self.network = SentenceNetwork(self.features.spec, config.implementation, settings.dropout)
+
+    def collate(self, documents: Documents, context: SamplingContext) -> SentenceBatch:
+        sentences = self.features.normalised(documents.sentences.take(context.rows))
+        graphs = self.graphs.take(np.searchsorted(self.rows, context.rows))
+        return sentence_batch(sentences, graphs, backward=True)

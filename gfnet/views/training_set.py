@@ -1,42 +1,55 @@
 """What a view trains on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gfnet.config import Config
 from gfnet.data.labels import is_labelled, strata_of
+from gfnet.data.store import Store
+from gfnet.data.task import Task, task_of
 from gfnet.distributed import Ranks
 from gfnet.features.chunks import ChunkedCorpus
-from gfnet.graphs.partition import Holding, partition
-from gfnet.views.documents import Documents, Shape
-from gfnet.views.normalise import Normalise
+from gfnet.features.documents import Documents
+from gfnet.graphs.bank import Bank
+from gfnet.graphs.partition import LocalPartition, partition
 
-WordEncoder = Callable[[Sequence[str]], tuple[Tensor, list[int]]]  # gives vectors and the encoders' widths
+WordEncoder = Callable[[Sequence[str]], tuple[np.ndarray, list[int]]]  # gives vectors and the encoders' widths
 
 
-def _mean(vectors: Tensor, blocks: ChunkedCorpus) -> Tensor:
-    sums = sum(vectors[rows].sum(0, dtype=torch.float64).numpy() for rows in blocks.own_rows)
-    return torch.from_numpy(blocks.store.ranks.all_reduce_array(np.asarray(sums)) / len(blocks.rows)).float()
+def _mean(vectors: np.ndarray, corpus: ChunkedCorpus) -> np.ndarray:
+    sums = np.zeros(vectors.shape[1])
+    for rows in corpus.local_rows:
+        sums += vectors[rows].sum(0, dtype=np.float64)
+    return (corpus.store.ranks.all_reduce_array(sums) / len(corpus.rows)).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Some rows of a corpus, labelled or not. Rows keep the corpus's numbers, so no fold copies a document."""
+    """Some rows of a corpus, labelled or not. Rows keep the corpus's numbers, so no fold copies a document.
 
-    documents: Documents  # the whole corpus, on the CPU
-    labels: np.ndarray  # its targets
-    blocks: ChunkedCorpus  # the rows that train
-    holding: Holding
-    bank: Tensor  # the vectors of `holding.rows`, which tuning updates
-    normalise: Normalise  # has been applied to the bank, since a step reads far more rows than it writes
-    shape: Shape
-    encode: WordEncoder
+    Attributes:
+        documents: the whole corpus.
+        labels: its targets.
+        classes: how many there are.
+        widths: of the encoders.
+        corpus: the rows that train.
+        partition: this rank's share of them in the corpus graph.
+        bank: the vectors of that share.
+        encode_words: gives the encoders' vectors of single words.
+    """
+
+    documents: Documents
+    labels: np.ndarray
+    classes: int
+    widths: list[int]
+    corpus: ChunkedCorpus
+    partition: LocalPartition
+    bank: Bank
+    encode_words: WordEncoder
 
     @classmethod
     def of(
@@ -44,36 +57,40 @@ class TrainingSet:
         config: Config,
         documents: Documents,
         labels: np.ndarray,
-        blocks: ChunkedCorpus,
-        shape: Shape,
-        encode: WordEncoder,
+        classes: int,
+        widths: list[int],
+        corpus: ChunkedCorpus,
+        encode_words: WordEncoder,
     ) -> Self:
-        store, parts = blocks.store, config.parts or 1
-        assigned = partition(blocks, strata_of(labels[blocks.rows]), parts, config.seed)
-        holding = Holding.of(blocks, assigned, parts, config.corpus.page, config.seed)
-        normalise, device = Normalise(shape.widths), store.ranks.device
-        normalise.mean.copy_(_mean(documents.vectors, blocks))
-        [bank] = store.own([normalise(documents.vectors[holding.rows[page]]).numpy()] for page in holding.all_pages)
-        return cls(
-            documents, labels, blocks, holding, torch.from_numpy(bank).to(device), normalise.to(device), shape, encode
-        )
+        """Partitions the rows that train, and fills the bank. All ranks call this together."""
+        parts = config.parts or 1
+        assigned = partition(corpus, strata_of(labels[corpus.rows]), parts, config.seed)
+        local = LocalPartition.of(corpus, assigned, parts, config.corpus.page, config.seed)
+        bank = Bank.of(documents.vectors, _mean(documents.vectors, corpus), widths, local, corpus.store)
+        return cls(documents, labels, classes, widths, corpus, local, bank, encode_words)
 
-    def deposit(self, places: np.ndarray | slice, vectors: Tensor) -> None:
-        self.bank[places] = self.normalise(vectors.to(self.bank))
+    @property
+    def store(self) -> Store:
+        return self.corpus.store
 
     @property
     def ranks(self) -> Ranks:
-        return self.blocks.store.ranks
+        return self.store.ranks
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.labels)
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        return self.blocks.rows[is_labelled(self.labels)[self.blocks.rows]]
+        """The rows that train and have a label, in rising order."""
+        return self.corpus.rows[is_labelled(self.labels)[self.corpus.rows]]
 
     @cached_property
-    def mean(self) -> Tensor:
+    def mean(self) -> np.ndarray:
         """Of the training documents' vectors."""
-        return _mean(self.documents.vectors, self.blocks)
+        return _mean(self.documents.vectors, self.corpus)
 
-    def own_labelled(self) -> Iterator[np.ndarray]:
-        """This rank's share of the labelled rows, in blocks."""
-        return iter(self.blocks.store.blocks(self.labelled, self.documents.words))
+    def labelled_chunks(self) -> list[np.ndarray]:
+        """This rank's share of the labelled rows, in chunks. The ranks' shares follow each other in order."""
+        return self.store.blocks(self.labelled, self.documents.words)

@@ -2,75 +2,98 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from gfnet.data.ragged import Ragged, places
-from gfnet.encoders.pooling import sum_runs
-from gfnet.graphs.sentences import gated_position
-from gfnet.views.base import summed_loss
-from gfnet.views.documents import Documents, Shape
-from gfnet.views.normalise import Normalise
+from gfnet.data.labels import strata_of
+from gfnet.features.normalise import mean_of
+from gfnet.features.summaries import SummaryFeatures, VoteSpec
+from gfnet.views.base import Network, Output, View, ViewType
+from gfnet.views.training_set import TrainingSet
+from gfnet_kernels.dispatch import Implementation
 
 FLOOR = 0.02  # of the vote goes to all classes alike, so that none is ruled out
 USUAL_SHARPNESS = 10.0  # over all encoders; the fit starts here, and with few documents stays near
 PAIRS_TO_FIT = 2**23
 COPY = 0.9999  # a document this similar would give its label away, as a document does to itself
+BARRED = -1e4  # the score of such an edge
 DOCUMENTS_AT_ONCE = 1024
 
 
-class Vote(nn.Module):
-    """An edge's score is each encoder's cosine times its sharpness. The attention is a softmax over all senders."""
+class VoteNetwork(Network):
+    """An edge's score is each encoder's cosine times its sharpness. The attention is a softmax over all voters."""
 
-    keys: Tensor
-    labels: Tensor
-    sharpness: Tensor
+    has_vector = False
+    keys: Tensor  # [voters, width] their summaries
+    labels: Tensor  # their targets
+    sharpness: Tensor  # [encoders]
 
-    def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.widths, self.classes = shape.widths, shape.classes
-        self.normalise = Normalise(shape.widths)
-        self.register_buffer("keys", torch.zeros(shape.documents, sum(shape.widths)))
-        marks = torch.zeros(shape.documents, shape.classes * shape.multilabel, dtype=torch.int8)
-        self.register_buffer("labels", marks if shape.multilabel else torch.zeros(shape.documents, dtype=torch.int64))
-        self.register_buffer("sharpness", torch.full([len(shape.widths)], USUAL_SHARPNESS / len(shape.widths)))
+    def __init__(self, spec: VoteSpec, implementation: Implementation | None = None) -> None:
+        super().__init__(spec, implementation)
+        self.spec = spec
+        encoders = len(spec.widths)
+        self.register_buffer("keys", torch.empty(spec.voters, sum(spec.widths)))
+        if spec.multilabel:
+            self.register_buffer("labels", torch.empty(spec.voters, spec.classes, dtype=torch.int8))
+        else:
+            self.register_buffer("labels", torch.empty(spec.voters, dtype=torch.int64))
+        self.register_buffer("sharpness", torch.full([encoders], USUAL_SHARPNESS / encoders))
 
-    def forward(self, sentences: Ragged) -> Tensor:
-        """[documents, classes]: the log of each class's share of the vote, or with several labels its log-odds."""
-        scales = torch.cat([own.expand(width) for own, width in zip(self.sharpness, self.widths, strict=True)])
-        return self._logits((self._summaries(sentences) * scales) @ self.keys.T)
+    def forward(self, summaries: Tensor, vectors: Tensor) -> Output:
+        widths = self.spec.widths
+        scales = torch.cat([self.sharpness[number].expand(width) for number, width in enumerate(widths)])
+        scores = (summaries * scales) @ self.keys.T
+        return Output(self.tally(scores)[:, None], None)
 
-    def fit(self, documents: Documents, rows: np.ndarray, labels: np.ndarray) -> None:
-        """Stores the senders, and finds the sharpness under which each one's label is likeliest given the others'."""
-        self.normalise.fit(documents.vectors[rows])
-        blocks = np.array_split(rows, -(-len(rows) // DOCUMENTS_AT_ONCE))
-        self.keys = torch.cat([self._summaries(documents.sentences.take(block)) for block in blocks])
-        self.labels = torch.from_numpy(labels[rows]).to(self.keys.device)
-        asked = slice(None, None, -(-(len(rows) ** 2) // PAIRS_TO_FIT))
-        cosines = torch.stack([part[asked] @ part.T for part in self.keys.split(self.widths, dim=1)])
-        barred = -1e4 * (cosines.mean(0) > COPY)
-        change = torch.zeros_like(self.sharpness, requires_grad=True)
-        solver = torch.optim.LBFGS([change], max_iter=10, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+    def tally(self, scores: Tensor) -> Tensor:
+        """[documents, voters] to the log of each class's share of the vote, or with several labels its log-odds."""
+        classes = self.spec.classes
+        attention = scores.softmax(1)
+        if self.spec.multilabel:
+            shares = attention @ self.labels.to(attention)
+            return ((1 - FLOOR) * shares + FLOOR / (1 + classes)).logit()
+        shares = attention.new_zeros(attention.size(0), classes).index_add(1, self.labels, attention)
+        return ((1 - FLOOR) * shares + FLOOR / classes).log()
 
-        def loss() -> Tensor:
-            solver.zero_grad()
-            logits = self._logits(torch.tensordot(self.sharpness * change.exp(), cosines, 1) + barred)
-            value = (summed_loss(logits, self.labels[asked]) + change.square().sum()) / len(logits)
-            value.backward()
-            return value.detach()
 
-        solver.step(loss)
-        self.sharpness *= change.detach().exp()
+VOTE = ViewType(VoteSpec, SummaryFeatures, VoteNetwork)
 
-    def _summaries(self, sentences: Ragged) -> Tensor:
-        """The sentences summed under CoGraphNet's position gate, with each encoder's part at unit length."""
-        vectors = self.normalise(torch.from_numpy(sentences.values).to(self.keys.device))
-        gates = torch.from_numpy(gated_position(places(sentences.lengths))).to(vectors)
-        parts = sum_runs(vectors * gates[:, None], sentences.lengths).split(self.widths, dim=1)
-        return torch.cat([functional.normalize(part) for part in parts], dim=1)
 
-    def _logits(self, scores: Tensor) -> Tensor:
-        if self.labels.dim() > 1:
-            return ((1 - FLOOR) * scores.softmax(1) @ self.labels.to(scores) + FLOOR / (1 + self.classes)).logit()
-        votes = scores.new_zeros(len(scores), self.classes).index_add(1, self.labels, scores.softmax(1))
-        return ((1 - FLOOR) * votes + FLOOR / self.classes).log()
+def fit_vote(data: TrainingSet, most_voters: int) -> View:
+    """Stores the voters. Past `most_voters`, they are taken evenly from the labelled rows sorted by class."""
+    count = min(most_voters, len(data.labelled))
+    by_class = data.labelled[np.argsort(strata_of(data.labels[data.labelled]), kind="stable")]
+    rows = by_class[np.arange(count) * len(by_class) // count]
+
+    spec = VoteSpec(classes=data.classes, widths=data.widths, voters=count, multilabel=data.task.multilabel)
+    features = SummaryFeatures(spec, mean_of(data.documents.vectors[rows]))
+    chunks = np.array_split(rows, -(-count // DOCUMENTS_AT_ONCE))
+    keys = np.concatenate([features.summaries(data.documents.sentences.take(chunk)) for chunk in chunks])
+
+    network = VoteNetwork(spec)
+    network.keys = torch.from_numpy(keys)
+    network.labels = torch.from_numpy(data.labels[rows])
+    network.to(data.ranks.device)
+    _fit_sharpness(network, data)
+    return View(VOTE, features, network.eval(), data.ranks.device)
+
+
+def _fit_sharpness(network: VoteNetwork, data: TrainingSet) -> None:
+    """Finds the sharpness under which each voter's label is likeliest, given the other voters' labels."""
+    stride = -(-(network.spec.voters**2) // PAIRS_TO_FIT)
+    targets = network.labels[::stride]
+    cosines = torch.stack([part[::stride] @ part.T for part in network.keys.split(network.spec.widths, dim=1)])
+    barred = BARRED * (cosines.mean(0) > COPY)
+
+    log_change = torch.zeros_like(network.sharpness, requires_grad=True)
+    solver = torch.optim.LBFGS([log_change], max_iter=10, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+
+    def evaluate() -> Tensor:
+        solver.zero_grad()
+        scores = torch.tensordot(network.sharpness * log_change.exp(), cosines, 1) + barred
+        loss = data.task.loss(network.tally(scores), targets) + log_change.square().sum()
+        loss = loss / len(targets)
+        loss.backward()
+        return loss.detach()
+
+    solver.step(evaluate)
+    network.sharpness *= log_change.detach().exp()

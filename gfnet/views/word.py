@@ -1,106 +1,131 @@
 """The word view: gated steps on each document's word graph (CoGraphNet, algorithm 1)."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
-from gfnet.data.ragged import Ragged
-from gfnet.features.tfidf import most_frequent, renumber
-from gfnet.features.word_graphs import word_graphs
+from gfnet.features.base import Array
+from gfnet.features.document_graphs import DocumentGraphs
+from gfnet.features.documents import POSITION_BANDS, Documents
+from gfnet.features.normalise import standardise
+from gfnet.features.word_graphs import WordBatch, WordFeatures, WordSpec, word_batch
 from gfnet.features.word_vectors import read_word_vectors
-from gfnet.views.base import Draw, Output, View
-from gfnet.views.documents import PLACE_BANDS, Documents, Shape, place_bands
-from gfnet.views.gated import Readout, aggregator
-from gfnet.views.normalise import Normalise
+from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
+from gfnet.views.gated import Readout, aggregate, zero_embedding
+from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRUCell
+from gfnet_kernels.dispatch import Implementation
 from gfnet_kernels.dropout import Dropout
 
 LEARNED_SCALE = 6  # a rare word's vector must be able to grow in the few steps that meet it
 
 
-class WordView(View):
-    """A word starts from its projected features plus a learned vector. `refresh` stores those sums."""
+class GatedGraphNetwork(nn.Module):
+    """From each word node's initial state to the documents' logits."""
 
-    term_tensors = ("words", "starts", "learned.weight")
-    words: Tensor
-    starts: Tensor
-    features: Tensor  # only while it trains
+    def __init__(self, spec: WordSpec, implementation: Implementation | None, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.steps = spec.steps
+        self.dropout = Dropout(dropout)
+        self.position_vectors = zero_embedding(POSITION_BANDS, spec.width) if spec.places else None
+        self.cell = SwiGLUGRUCell(spec.width, spec.width, candidate=spec.candidate, implementation=implementation)
+        self.readout = Readout(spec.width, spec.width)
+        self.head = nn.Linear(spec.width, spec.classes)
 
-    def __init__(self, config: Config, shape: Shape) -> None:
-        super().__init__(config, shape)
-        self.settings = settings = config.word
-        self.drop = Dropout(settings.dropout)
-        self.project = nn.Linear(sum(shape.widths), settings.width)
-        self.learned = self.placed = None
-        if settings.learned and shape.terms:
-            self.learned = nn.Embedding.from_pretrained(torch.zeros(shape.terms, settings.width), freeze=False)
-        if settings.places:
-            self.placed = nn.Embedding.from_pretrained(torch.zeros(PLACE_BANDS, settings.width), freeze=False)
-        self.cell = SwiGLUGRUCell(
-            settings.width, settings.width, candidate=settings.candidate, implementation=config.implementation
-        )
-        self.readout = Readout(settings.width, settings.width)
-        self.head = nn.Linear(settings.width, shape.classes)
-        self.register_buffer("words", torch.zeros(shape.terms, dtype=torch.int64))
-        self.register_buffer("starts", torch.zeros(shape.terms, settings.width))
+    def propagate(self, states: Tensor, batch: WordBatch) -> Tensor:
+        """The nodes' initial states [nodes, width] to their final ones."""
+        states = self.dropout(states)
+        if self.position_vectors is not None:
+            states = states + self.position_vectors(batch.bands)
+        for _ in range(self.steps):
+            messages = aggregate(states, batch.graph, self.cell.implementation)
+            states = self.cell(messages, states)
+        return states
 
-    @classmethod
-    def prepare(cls, config: Config, data: TrainingSet) -> Self:
-        settings, vocabulary, frequency = config.word, data.blocks.vocabulary, data.blocks.frequency
-        kept = most_frequent(
-            frequency * (frequency >= settings.min_documents) * vocabulary.is_content, settings.max_words
-        )
-        words = [vocabulary.words[word] for word in kept]
-        if settings.vectors is None:
-            features, widths = data.encode(words)
+    def forward(self, states: Tensor, batch: WordBatch) -> Output:
+        vector = self.readout(self.propagate(states, batch), batch.graph)
+        return Output(self.head(self.dropout(vector))[:, None], vector)
+
+
+class WordNetwork(Network):
+    """Looks each word's initial state up in a table."""
+
+    term_tensors = ("initial_states",)
+    initial_states: Tensor
+
+    def __init__(self, spec: WordSpec, implementation: Implementation | None = None) -> None:
+        super().__init__(spec, implementation)
+        self.register_buffer("initial_states", torch.empty(spec.terms, spec.width))
+        self.gnn = GatedGraphNetwork(spec, implementation)
+
+    def forward(self, batch: WordBatch, vectors: Tensor) -> Output:
+        return self.gnn(self.initial_states.index_select(0, batch.words), batch)
+
+    def attention(self, batch: WordBatch, vectors: Tensor) -> Tensor:
+        """The readout's gate on each word."""
+        states = self.gnn.propagate(self.initial_states.index_select(0, batch.words), batch)
+        return self.gnn.readout.gates(states).squeeze(1)
+
+
+class WordTrainingBatch(NamedTuple):
+    nodes: WordBatch
+    distinct_words: Array  # [distinct words of the batch]
+    distinct_of: Array  # [nodes] each node's word among those
+
+
+@register_view("word")
+class WordTraining(TrainingModule):
+    """Computes a word's initial state from its pretrained vector and a learned one."""
+
+    view_type = ViewType(WordSpec, WordFeatures, WordNetwork)
+    features: WordFeatures
+    pretrained: Tensor
+
+    def __init__(self, config: Config, data: TrainingSet) -> None:
+        super().__init__(config, data)
+        settings = config.word
+        self.features = WordFeatures.fit(data.corpus, settings, data.classes)
+        self.rows = data.labelled
+        pieces = (self.features.graphs(data.documents.words.take(rows)) for rows in data.labelled_chunks())
+        self.graphs = DocumentGraphs.stored(pieces, data.store)
+
+        spec = self.features.spec
+        self.register_buffer("pretrained", self._pretrained_vectors(settings.vectors, data), persistent=False)
+        self.projection = nn.Linear(self.pretrained.size(1), spec.width)
+        self.word_vectors = zero_embedding(spec.terms, spec.width) if settings.learned and spec.terms else None
+        self.gnn = GatedGraphNetwork(spec, config.implementation, settings.dropout)
+
+    def collate(self, documents: Documents, context: SamplingContext) -> WordTrainingBatch:
+        graphs = self.graphs.take(np.searchsorted(self.rows, context.rows))
+        nodes = word_batch(graphs, backward=True)
+        return WordTrainingBatch(nodes, *np.unique(nodes.words, return_inverse=True))
+
+    def forward(self, batch: WordTrainingBatch, vectors: Tensor) -> Output:
+        states = self.initial_states(batch.distinct_words)
+        return self.gnn(states.index_select(0, batch.distinct_of), batch.nodes)
+
+    def initial_states(self, words: Tensor) -> Tensor:
+        """[words, width]"""
+        states = self.projection(self.pretrained.index_select(0, words))
+        if self.word_vectors is not None:
+            states = states + LEARNED_SCALE * self.word_vectors(words)
+        return states.tanh()
+
+    def final_weights(self) -> dict[str, Tensor]:
+        every_word = torch.arange(self.features.spec.terms, device=self.device)
+        return {"initial_states": self.initial_states(every_word), **self.gnn.state_dict(prefix="gnn.")}
+
+    def _pretrained_vectors(self, file: str | None, data: TrainingSet) -> Tensor:
+        """The known words' vectors, from that file or else from the encoders."""
+        words = [data.corpus.vocabulary.words[number] for number in self.features.words]
+        if file is None:
+            vectors, widths = data.encode_words(words)
         else:
-            features = torch.from_numpy(read_word_vectors(Path(settings.vectors), words))
-            widths = [features.size(1)]
-        view = cls(config, replace(data.shape, widths=widths, terms=len(kept)))
-        view.words.copy_(torch.from_numpy(kept))
-        view.register_buffer("features", Normalise.standard(features, widths), persistent=False)
-        return view
-
-    def forward(self, documents: Documents, draw: Draw | None = None) -> Output:
-        states, nodes = self._states(documents, draw)
-        vector = self.readout(states, nodes.lengths)
-        return Output(self.head(self.drop(vector))[:, None], vector)
-
-    def attention(self, document: Documents) -> dict[int, float]:
-        """The readout's gate on each word, by vocabulary number."""
-        states, nodes = self._states(document, None)
-        return dict(zip(self.words[nodes.values].tolist(), self.readout.gates(states)[:, 0].tolist(), strict=True))
-
-    def finish(self, data: TrainingSet) -> None:
-        del self.features
-
-    def _states(self, documents: Documents, draw: Draw | None) -> tuple[Tensor, Ragged]:
-        device = self.words.device
-        graphs = word_graphs(renumber(documents.words, self.words.numpy(force=True)), self.settings)
-        words = torch.from_numpy(graphs.nodes.values).to(device, torch.int64)
-        if draw is None:
-            states = self.starts[words]
-        else:
-            distinct, which = words.unique(return_inverse=True)
-            states = self._starts(distinct).index_select(0, which)
-        states = self.drop(states)
-        if self.placed is not None:
-            states = states + self.placed(place_bands(graphs.first_places, device))
-        edges = torch.from_numpy(graphs.edge_index).to(device), torch.from_numpy(graphs.weights).to(device)
-        aggregate = aggregator(*edges, len(words), self.cell.implementation)
-        for _ in range(self.settings.steps):
-            states = self.cell(aggregate(states), states)
-        return states, graphs.nodes
-
-    @torch.no_grad()
-    def refresh(self) -> None:
-        self.starts = self._starts(torch.arange(self.shape.terms, device=self.words.device))
-
-    def _starts(self, words: Tensor) -> Tensor:
-        starts = self.project(self.features.index_select(0, words))
-        return (starts if self.learned is None else starts + LEARNED_SCALE * self.learned(words)).tanh()
+            vectors = read_word_vectors(Path(file), words)
+            widths = [vectors.shape[1]]
+        return torch.from_numpy(standardise(vectors, widths))

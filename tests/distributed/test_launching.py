@@ -16,7 +16,7 @@ from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model
 from gfnet.training import checkpoints
 from gfnet.training.engine import DeepSpeedEngine
-from gfnet.training.learner import Learner
+from gfnet.training.joint import JointModule
 from gfnet.training.zero import adopt_users_json, deepspeed_json
 
 LAUNCH = Path(__file__).parents[2] / "launch"
@@ -39,7 +39,7 @@ FAULTS = {
     "mid-step": (DeepSpeedEngine, "backward", "1", die, "another rank has ended; --resume"),
     "mid-checkpoint": (checkpoints, "save_file", "1", die, "another rank has ended; --resume"),
     "full-disk": (checkpoints, "save_file", "1", fill_the_disk, "cannot write a checkpoint"),
-    "nan": (Learner, "forward", "1", spoil_the_loss, "the loss became nan at step 5"),
+    "nan": (JointModule, "forward", "1", spoil_the_loss, "the loss became nan at step 5"),
 }
 
 

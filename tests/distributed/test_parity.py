@@ -23,8 +23,8 @@ from gfnet.graphs.partition import partition
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import save_model
 from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
-from gfnet.training.stages import fit
 from tests.helpers import NO_PREFETCH
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
@@ -95,7 +95,7 @@ def train(folder, name, ranks, *layers):
 
     with (
         mock.patch("gfnet.data.store.BLOCK_WORDS", (1500, 1500)),
-        mock.patch("gfnet.training.rows.BLOCK_BYTES", 4000),
+        mock.patch("gfnet.training.rows.CHUNK_BYTES", 4000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):
         model = fit(config, read, ranks, folder / name, True).model
@@ -192,9 +192,10 @@ def note_shares(folder, ranks, engine):
                 map(torch.numel, plain.parameters())
             )
             shares.append(held / sum(p.ds_numel for p in sharded.parameters()))
-        own = engine.plain.views["corpus"].neighbours
-        senders = sum(page.shape[1] for page in own.graph.from_documents)
-        held = {"rows": own.holding.rows.tolist(), "bank": len(own.bank), "senders": senders}
+        view = engine.plain.views["corpus"]
+        local = view.local_graph
+        senders = sum(shard.shape[1] for shard in local.graph.from_documents)
+        held = {"rows": local.partition.rows.tolist(), "bank": len(view.bank.vectors), "senders": senders}
         (folder / f"rows-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(held))
         (folder / f"share-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(shares))
 

@@ -84,7 +84,7 @@ def test_a_mistake_in_the_json_is_named_before_any_work(folder, rank):
 def refusal_of(settings):
     file = Path(f"mistake-{os.environ['RANK']}.json")
     file.write_text(json.dumps(settings))
-    with mock.patch("gfnet.training.stages.share_out", side_effect=AssertionError), pytest.raises(GfnetError) as raised:
+    with mock.patch("gfnet.training.fit.scatter", side_effect=AssertionError), pytest.raises(GfnetError) as raised:
         fit(Path.cwd(), deepspeed=str(file))
     return str(raised.value)
 

@@ -59,6 +59,10 @@ class Task(ABC):
         """bool [documents]: whether each document has a label."""
 
     @abstractmethod
+    def has_class(self, targets: np.ndarray, class_number: int) -> np.ndarray:
+        """bool [documents]: which have that class."""
+
+    @abstractmethod
     def class_sizes(self, targets: np.ndarray, classes: int) -> np.ndarray:
         """[classes]: how many documents have each class."""
 

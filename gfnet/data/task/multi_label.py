@@ -44,6 +44,9 @@ class MultiLabel(Task):
     def is_labelled(self, targets: np.ndarray) -> np.ndarray:
         return targets[:, 0] != UNLABELLED
 
+    def has_class(self, targets: np.ndarray, class_number: int) -> np.ndarray:
+        return targets[:, class_number] > 0
+
     def class_sizes(self, targets: np.ndarray, classes: int) -> np.ndarray:
         return np.count_nonzero(targets > 0, axis=0)
 

@@ -34,6 +34,9 @@ class SingleLabel(Task):
     def is_labelled(self, targets: np.ndarray) -> np.ndarray:
         return targets != UNLABELLED
 
+    def has_class(self, targets: np.ndarray, class_number: int) -> np.ndarray:
+        return targets == class_number
+
     def class_sizes(self, targets: np.ndarray, classes: int) -> np.ndarray:
         return np.bincount(targets[targets >= 0], minlength=classes)
 

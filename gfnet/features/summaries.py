@@ -1,0 +1,39 @@
+"""The vote's features: one vector for each document, in which its early sentences count most."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gfnet.data.ragged import Ragged, offsets_of, places
+from gfnet.features.base import Features, Spec
+from gfnet.features.documents import Documents
+from gfnet.features.normalise import normalise
+from gfnet.features.sentence_graphs import SHORTEST, gated_position
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoteSpec(Spec):
+    widths: list[int]  # of the encoders
+    voters: int  # labelled documents
+    multilabel: bool
+
+
+@dataclass(frozen=True)
+class SummaryFeatures(Features):
+    """The centre of the voters' vectors."""
+
+    spec: VoteSpec
+    mean: np.ndarray
+
+    def collate(self, documents: Documents) -> np.ndarray:
+        return self.summaries(documents.sentences)
+
+    def summaries(self, sentences: Ragged) -> np.ndarray:
+        """[documents, width]: the sentences summed under CoGraphNet's position gate, with parts of length 1."""
+        vectors = normalise(sentences.values, self.mean, self.spec.widths)
+        gates = gated_position(places(sentences.lengths)).astype(np.float32)
+        sums = csr_array((gates, np.arange(len(gates)), sentences.offsets)) @ vectors
+        for part in np.hsplit(sums, offsets_of(self.spec.widths)[1:-1]):
+            part /= np.maximum(np.linalg.norm(part, axis=1, keepdims=True), SHORTEST)
+        return sums
