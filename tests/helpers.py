@@ -25,12 +25,12 @@ NO_PREFETCH = dict.fromkeys(
 
 @contextmanager
 def sigterm_after(steps):
-    """Sends this process the signal after that many steps of any optimiser."""
+    """Sends this process the signal during the step that follows that many steps of any optimiser."""
     calls, step = count(1), Engine.step
 
     def step_and_signal(engine, rate):
         step(engine, rate)
-        if next(calls) == steps:
+        if next(calls) == steps + 1:
             os.kill(os.getpid(), signal.SIGTERM)
 
     with mock.patch.object(Engine, "step", step_and_signal):

@@ -77,13 +77,13 @@ def position(out):
 @pytest.mark.parametrize(
     ("preset", "step", "expected"),
     [
-        ("full", 3, ("fold-1-tuning", 4)),
-        ("full", 7, ("fold-1-tuning", 8)),
-        ("full", 15, (None, None)),
-        ("full", 26, ("fold-1-word", 11)),
-        ("full", 42, ("refit-word", 11)),
-        ("fast", 34, ("fold-2-corpus", 3)),
-        ("fast", 90, ("refit-word", 11)),
+        ("full", 4, ("fold-1-tuning", 4)),
+        ("full", 8, ("fold-1-tuning", 8)),
+        ("full", 16, (None, None)),
+        ("full", 27, ("fold-1-word", 11)),
+        ("full", 43, ("refit-word", 11)),
+        ("fast", 35, ("fold-2-corpus", 3)),
+        ("fast", 91, ("refit-word", 11)),
     ],
 )
 def test_sigterm_saves_and_resuming_gives_the_unbroken_runs_bits(

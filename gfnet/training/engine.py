@@ -60,7 +60,7 @@ def _state_of(optimizer: torch.optim.AdamW, parameter: Tensor) -> dict[str, Tens
 
 
 class Engine:
-    """Trains a learner in this process, with AdamW and clipping. A step follows any number of `backward` calls.
+    """Trains a module in this process, with AdamW and clipping. A step follows any number of `backward` calls.
 
     Unless the loss is scaled, nothing in a step waits for the device.
     """
@@ -68,12 +68,12 @@ class Engine:
     loss_scale: float | None = None
     overflowed = False  # whether the last step was left out, because its gradient was not finite
 
-    def __init__(self, learner: JointModule, schedule: Schedule) -> None:
-        self.module: Any = learner
+    def __init__(self, module: JointModule, schedule: Schedule) -> None:
+        self.module: Any = module
         self.clip = schedule.clip
-        self.parameters = learner.trained
-        fused = next(learner.parameters()).device.type in ("cpu", "cuda")
-        self.optimizer = torch.optim.AdamW(learner.groups(schedule), eps=schedule.epsilon, fused=fused)
+        self.parameters = module.trained
+        fused = next(module.parameters()).device.type in ("cpu", "cuda")
+        self.optimizer = torch.optim.AdamW(module.groups(schedule), eps=schedule.epsilon, fused=fused)
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
 
     def scale_loss(self, scale: float) -> None:
@@ -92,7 +92,7 @@ class Engine:
 
     @contextmanager
     def gathered_weights(self) -> Iterator[None]:
-        """Within this, the learner that was passed in holds the current weights, and is in evaluation mode."""
+        """Within this, the module that was passed in holds the current weights, and is in evaluation mode."""
         self.module.eval()
         yield
 
@@ -115,7 +115,7 @@ class Engine:
             moments["step"].fill_(steps)
 
     def close(self) -> None:
-        """Leaves the last weights in the learner that was passed in."""
+        """Leaves the last weights in the module that was passed in."""
         self.optimizer.zero_grad()
         self.module.eval()
 
@@ -145,16 +145,16 @@ class Engine:
 
 
 class DeepSpeedEngine(Engine):
-    """Trains a sharded copy. The plain learner holds weights only within `gathered_weights`.
+    """Trains a sharded copy. The plain module holds weights only within `gathered_weights`.
 
     On the plain one, ranks can make different numbers of calls, which would hang ZeRO-3.
     """
 
-    def __init__(self, learner: JointModule, schedule: Schedule, settings: dict[str, Any]) -> None:
+    def __init__(self, module: JointModule, schedule: Schedule, settings: dict[str, Any]) -> None:
         import deepspeed
 
-        super().__init__(copy.deepcopy(learner), schedule)
-        self.plain = learner.eval()
+        super().__init__(copy.deepcopy(module), schedule)
+        self.plain = module.eval()
         self._release()
         self.module, *_ = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=settings)
         # Stages 1 and 2 find the moments once, after stepping the first group, and would miss the other groups'.
@@ -214,14 +214,14 @@ class DeepSpeedEngine(Engine):
             )
 
 
-def make_engine(learner: JointModule, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
+def make_engine(module: JointModule, schedule: Schedule, ranks: Ranks, config: Config) -> Engine:
     if ranks.distributed:
         ranks.barrier()
-        return DeepSpeedEngine(learner, schedule, deepspeed_json(config, schedule))
-    return Engine(learner, schedule)
+        return DeepSpeedEngine(module, schedule, deepspeed_json(config, schedule))
+    return Engine(module, schedule)
 
 
-class _TinyLearner(JointModule):
+class _TinyModule(JointModule):
     def __init__(self) -> None:
         super().__init__({})
         self.layer = nn.Linear(16, 16)
@@ -233,7 +233,7 @@ class _TinyLearner(JointModule):
 def try_users_json(config: Config, ranks: Ranks) -> None:
     """Takes a step with a tiny model, so that a mistake in the user's DeepSpeed JSON shows before any work is done."""
     try:
-        engine = make_engine(_TinyLearner().to(ranks.device), config.training, ranks, config)
+        engine = make_engine(_TinyModule().to(ranks.device), config.training, ranks, config)
         engine.backward(engine.module(torch.ones(2, 16, device=ranks.device)))
         engine.step(1.0)
         engine.state()

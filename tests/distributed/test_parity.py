@@ -209,9 +209,9 @@ def run_cases(folder, ranks):
         return
     for stage, settings in STAGES.items():
         train(folder, f"unbroken-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)
-        stop(folder, f"resumed-{stage}", ranks, 10, MODELS["full"], WITH_CHANCE, settings)
+        stop(folder, f"resumed-{stage}", ranks, 11, MODELS["full"], WITH_CHANCE, settings)
         train(folder, f"resumed-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)
-    stop(folder, "to-3", ranks, 3, MODELS["full"], STAGES[3])
+    stop(folder, "to-3", ranks, 4, MODELS["full"], STAGES[3])
     if ranks.rank == 0:
         shutil.copytree(folder / "to-3", folder / "to-1")
 

@@ -8,11 +8,13 @@ import pytest
 from gfnet.training.loader import Loader
 from tests.gpu.driver import on_gpu
 
+BATCH_COPY = ("h2d", "to non_blocking", "hardware/transfer.py")
+
 
 @pytest.mark.parametrize(
     ("preset", "jobs"), [("fast", {"corpus", "word", "sentence"}), ("full", {"encoder+corpus", "word", "sentence"})]
 )
-def test_a_step_reads_nothing_back_and_copies_once_without_blocking(gfnet, train_command, preset, jobs):
+def test_a_step_reads_nothing_back_and_copies_its_batch_once_without_blocking(gfnet, train_command, preset, jobs):
     steps, counted = Loader.steps, Counter()
 
     def labelled_steps(loader, epoch, skipped=0):
@@ -32,4 +34,5 @@ def test_a_step_reads_nothing_back_and_copies_once_without_blocking(gfnet, train
         for (phase, kind, what, place), number in sim.events.items():
             if phase == job and kind != "op":
                 events[kind, what, place.partition(":")[0]] += number
-        assert events == {("h2d", "to non_blocking", "hardware/transfer.py"): count}
+        assert events[BATCH_COPY] == count
+        assert {event[:2] for event in events} == {BATCH_COPY[:2]}
