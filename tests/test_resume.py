@@ -142,7 +142,7 @@ def test_a_fault_leaves_the_last_good_checkpoint(gfnet, command, unbroken, inter
 
     before = contents()
     if fault == "NaN":
-        at_step(3, lambda engine: engine.parameters["views.corpus.head.bias"].detach().fill_(torch.nan))
+        at_step(3, lambda engine: engine.parameters["views.corpus.gat.head.bias"].detach().fill_(torch.nan))
     else:
         monkeypatch.setattr(checkpoints, "save_file", full_disk)
     message = gfnet(*command(interrupted, "full", "checkpoint_minutes=" + "05"[fault == "NaN"]), "--resume", fails=True)
