@@ -1,110 +1,144 @@
 """Graph attention beside its peers: the operator with an edge bias, and the whole `GATConv` layer."""
 
 import os
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from benchmarks.kernels import attention_peers as peers
 from benchmarks.kernels.graphs import FOLDER, GENERATED, REAL, Edges, load_graph
-from benchmarks.kernels.measure import DEVICE, Contender, floor_ms, race
-from benchmarks.kernels.report import DTYPES, OURS, Case, parser_for, report
+from benchmarks.kernels.measure import DEVICE, ON_GPU, OURS, Case, Contender, Floor, Makers
+from benchmarks.kernels.running import Setup, run_benchmarks
 from gfnet_kernels import GATConv, Graph, graph_attention
 
-HEADS, WIDTH, LAYER_INPUTS = 8, 32, 256
+HEADS = 8
+WIDTH = 32
+LAYER_INPUTS = 256
 INDEX_BYTES = 200  # an edge's traffic beside its two rows of features: indices, scores and their gradients
 PYG_COPIES = 4.5  # tensors of E×H×D that eager PyG holds at its peak
 
 
 def _require_room(copies: float, edges: Edges, width: int, dtype: torch.dtype) -> None:
-    """A GPU raises when it runs out of memory, but on a CPU the system would end the process."""
+    """Raises if that many tensors of E×H×D would nearly fill the device. On a CPU, the system would end the process."""
     needed = copies * edges.index.size(1) * HEADS * width * dtype.itemsize
-    if DEVICE.type == "cpu" and needed > 0.7 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if ON_GPU:
+        memory = torch.cuda.get_device_properties(DEVICE).total_memory
+    else:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > 0.7 * memory:
         raise MemoryError(f"it would need about {needed / 2**30:.0f} GB")
 
 
-def operators(
-    edges: Edges, width: int, dtype: torch.dtype, heads: int = HEADS, **options: str | None
-) -> dict[str, Callable[[], Contender]]:
-    new, (sources, targets) = partial(torch.randn, device=DEVICE, dtype=dtype), edges.nodes
-    leaves = [new(shape, requires_grad=True) for shape in [(sources, heads, width), (sources, heads), (targets, heads)]]
-    bias, graph = new(edges.index.size(1)), Graph.from_edge_index(edges.index, edges.nodes)
+def _floor(edges: Edges, width: int, dtype: torch.dtype) -> Floor:
+    return Floor(edges.index.size(1) * (2 * HEADS * width * dtype.itemsize + INDEX_BYTES), flop=0)
+
+
+def operators(edges: Edges, width: int, setup: Setup, heads: int = HEADS) -> Makers:
+    """Each contender's plan or sparse format is made beforehand."""
+    random = partial(torch.randn, device=DEVICE, dtype=setup.dtype)
+    sources, targets = edges.nodes
+    shapes = (sources, heads, width), (sources, heads), (targets, heads)
+    leaves = [random(shape, requires_grad=True) for shape in shapes]
+    bias = random(edges.index.size(1))
+
+    def ours() -> Contender:
+        graph = Graph.from_edge_index(edges.index, edges.nodes)
+        return Contender(partial(graph_attention, *leaves, graph, bias, implementation=setup.implementation), leaves)
 
     def peer(make: Callable[[Edges], peers.Attend], copies: float) -> Contender:
-        _require_room(copies, edges, width, dtype)
+        _require_room(copies, edges, width, setup.dtype)
         return Contender(partial(make(edges), *leaves, bias), leaves)
 
-    def cudnn() -> Contender:
-        inputs = leaves[0], (new(2, heads, width) / width**0.5).requires_grad_()
-        return Contender(partial(peers.cudnn(edges), *inputs), inputs)
+    def cudnn(**options: bool) -> Contender:
+        attention = (random(2, heads, width) / width**0.5).requires_grad_()
+        return Contender(partial(peers.cudnn(edges, **options), leaves[0], attention), [leaves[0], attention])
 
-    return {
-        OURS: lambda: Contender(partial(graph_attention, *leaves, graph, bias, **options), leaves),
+    makers = {
+        OURS: ours,
         "PyG, eager": partial(peer, peers.pyg, PYG_COPIES),
         "PyG, compiled": partial(peer, peers.pyg_compiled, PYG_COPIES / 2),
         "torch-scatter + torch-sparse": partial(peer, peers.scatter_sparse, 0),
-    } | ({"cuDNN mha_gat": cudnn} if DEVICE.type == "cuda" else {})
+    }
+    if ON_GPU:
+        makers["cuDNN mha_gat"] = cudnn
+        makers["cuDNN mha_gat, fp32 sums"] = partial(cudnn, high_precision_dgrad=True, high_precision_wgrad=True)
+        makers["cuDNN mha_gat, deterministic"] = partial(cudnn, deterministic=True)
+    return makers
 
 
-def layers(edges: Edges, dtype: torch.dtype, **options: str | None) -> dict[str, Callable[[], Contender]]:
-    """Every layer gets the plain `edge_index`, which already has its self-loops."""
-    x = torch.randn(edges.nodes[0], LAYER_INPUTS, device=DEVICE, dtype=dtype, requires_grad=True)
+def operator_case(graph: str, folder: Path, width: int, setup: Setup) -> tuple[str, Floor, Makers]:
+    edges = load_graph(graph, folder, DEVICE)
+    name = f"{graph}, {edges.index.size(1):,} edges, D={width}"
+    return name, _floor(edges, width, setup.dtype), operators(edges, width, setup)
 
-    def contender(kind: type, wrap: Callable = lambda layer: layer, **own: str | None) -> Contender:
-        layer = kind(LAYER_INPUTS, WIDTH, HEADS, add_self_loops=False, **own).to(DEVICE, dtype)
-        return Contender(partial(wrap(layer), x, edges.index), [x, *layer.parameters()])
 
-    def pyg(*wrap: Callable) -> Contender:
+def layer_case(graph: str, folder: Path, new_graph: bool, setup: Setup) -> tuple[str, Floor, Makers]:
+    """Every layer gets the plain `edge_index`, which already has its self-loops.
+
+    With `new_graph`, gfnet's checks and sorts the edges in every call, as it must for a sampler's graphs.
+    """
+    edges = load_graph(graph, folder, DEVICE)
+    x = torch.randn(edges.nodes[0], LAYER_INPUTS, device=DEVICE, dtype=setup.dtype, requires_grad=True)
+    features = x if edges.nodes[0] == edges.nodes[1] else (x, x.detach()[: edges.nodes[1]])
+
+    def build(kind: type, **options: str | None) -> nn.Module:
+        return kind(LAYER_INPUTS, WIDTH, HEADS, add_self_loops=False, **options).to(DEVICE, setup.dtype)
+
+    def ours() -> Contender:
+        layer = build(GATConv, implementation=setup.implementation)
+
+        def forward() -> Tensor:
+            return layer(features, Graph.from_edge_index(edges.index, edges.nodes) if new_graph else edges.index)
+
+        return Contender(forward, [x, *layer.parameters()])
+
+    def pyg(compiled: bool) -> Contender:
         import torch_geometric
 
-        _require_room(PYG_COPIES, edges, WIDTH, dtype)
-        return contender(torch_geometric.nn.GATConv, *wrap)
+        _require_room(PYG_COPIES, edges, WIDTH, setup.dtype)
+        layer = build(torch_geometric.nn.GATConv)
+        call = torch.compile(layer, dynamic=False) if compiled else layer
+        return Contender(partial(call, features, edges.index), [x, *layer.parameters()])
 
-    compiled = partial(pyg, partial(torch.compile, dynamic=False))
-    return {OURS: partial(contender, GATConv, **options), "PyG, eager": pyg, "PyG, compiled": compiled}
-
-
-def cases(arguments: Namespace) -> Iterator[Case]:
-    dtype, options = DTYPES[arguments.dtype], {"implementation": "triton" if arguments.rehearse else None}
-    for name in arguments.graphs:
-        edges = load_graph(name, arguments.folder, DEVICE)
-        count, real = edges.index.size(1), name.removesuffix("-unpruned") in REAL
-
-        def floor(width: int, count: int = count) -> float:
-            return floor_ms(dtype, count * (2 * HEADS * width * dtype.itemsize + INDEX_BYTES), 0)
-
-        for width in arguments.widths if real else [WIDTH]:
-            results = race(operators(edges, width, dtype, **options))
-            yield Case(
-                "real graphs" if real else "other graphs", f"{name}, {count:,} edges, D={width}", floor(width), results
-            )
-        if name == arguments.graphs[0] and edges.nodes[0] == edges.nodes[1]:
-            projection = floor_ms(dtype, 0, 6 * edges.nodes[0] * LAYER_INPUTS * HEADS * WIDTH)
-            results = race(layers(edges, dtype, **options))
-            yield Case("layer", f"GATConv on {name}, D={WIDTH}", floor(WIDTH) + projection, results)
+    name = f"GATConv on {graph}, planned in each call" if new_graph else f"GATConv on {graph}"
+    floor = _floor(edges, WIDTH, setup.dtype)._replace(flop=6 * edges.nodes[0] * LAYER_INPUTS * HEADS * WIDTH)
+    return name, floor, {OURS: ours, "PyG, eager": partial(pyg, False), "PyG, compiled": partial(pyg, True)}
 
 
-def main() -> None:
-    parser = parser_for(__doc__)
+def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--folder", type=Path, default=FOLDER, help="what `prepare` wrote; default: %(default)s")
     parser.add_argument("--graphs", nargs="+", help=f"saved graphs, or any of {', '.join(GENERATED)}")
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 32, 64], help="D on the real graphs")
-    arguments = parser.parse_args()
-    if arguments.rehearse:
-        arguments.graphs = ["tiny"]
-    elif not arguments.graphs:
-        # On a CPU, eager PyG needs tens of gigabytes for the unpruned graphs.
-        gpu = DEVICE.type == "cuda"
-        wanted = [*(f"{name}-unpruned" if gpu else name for name in REAL), "mr-batch", "ohsumed-batch"]
-        saved = [name for name in wanted if (arguments.folder / f"{name}.npz").exists()]
-        if saved != wanted:
-            print(f"{arguments.folder} lacks real graphs; `python -m benchmarks.kernels.prepare` makes them")
-        arguments.graphs = [*saved, "uniform", *["power-law"] * gpu]
-    report("attention", arguments, cases(arguments))
+
+
+def _default_graphs(folder: Path) -> list[str]:
+    # On a CPU, eager PyG needs tens of gigabytes for the unpruned graphs.
+    whole = [f"{name}-unpruned" for name in REAL] if ON_GPU else list(REAL)
+    wanted = [*whole, "mr-batch", "ohsumed-batch"]
+    saved = [name for name in wanted if (folder / f"{name}.npz").exists()]
+    if saved != wanted:
+        print(f"{folder} lacks real graphs; `python -m benchmarks.kernels.prepare` makes them")
+    return [*saved, "uniform", "power-law"] if ON_GPU else [*saved, "uniform"]
+
+
+def cases(arguments: Namespace, setup: Setup) -> list[Case]:
+    folder = arguments.folder
+    graphs = ["tiny"] if setup.rehearse else arguments.graphs or _default_graphs(folder)
+    found = [Case("layer", partial(layer_case, graphs[0], folder, False, setup))]
+    if "mr-batch" in graphs:
+        found.append(Case("layer, new graphs", partial(layer_case, "mr-batch", folder, True, setup)))
+    for graph in graphs:
+        if graph.removesuffix("-unpruned") in REAL:
+            for width in arguments.widths:
+                found.append(Case("real graphs", partial(operator_case, graph, folder, width, setup)))
+        else:
+            found.append(Case("other graphs", partial(operator_case, graph, folder, WIDTH, setup)))
+    return found
 
 
 if __name__ == "__main__":
-    main()
+    run_benchmarks(__doc__, "attention")

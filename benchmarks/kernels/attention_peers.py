@@ -21,7 +21,8 @@ def pyg(edges: Edges) -> Attend:
     from torch_geometric.utils import scatter, softmax
 
     def attend(values: Tensor, *scores: Tensor) -> Tensor:
-        (sources, targets), count = edges.index, edges.nodes[1]
+        sources, targets = edges.index
+        count = edges.nodes[1]
         weights = softmax(_scores(edges, *scores), targets, num_nodes=count)
         return scatter(weights[..., None] * values.index_select(0, sources), targets, dim_size=count)
 
@@ -46,20 +47,22 @@ def scatter_sparse(edges: Edges) -> Attend:
         powers = (scores - gather_csr(segment_csr(scores.detach(), offsets, reduce="max"), offsets)).exp()
         weights = powers / gather_csr(segment_csr(powers, offsets), offsets)
         heads = zip(weights.T.contiguous(), values.transpose(0, 1).contiguous(), strict=True)
-        return torch.stack([matrix.set_value(own, layout="csr") @ part for own, part in heads], dim=1)
+        return torch.stack([matrix.set_value(head, layout="csr") @ part for head, part in heads], dim=1)
 
     return attend
 
 
-def cudnn(edges: Edges) -> Callable[[Tensor, Tensor], Tensor]:
+def cudnn(edges: Edges, **options: bool) -> Callable[[Tensor, Tensor], Tensor]:
     """A function of values and [2, H, D] attention vectors. It computes the scores itself, and has no bias."""
     from cudnn.gnn import CscGraph, mha_gat
 
     graph = CscGraph(edges.offsets.int(), edges.index[0].int(), edges.nodes[0])
+    if options.get("deterministic"):
+        graph = graph.with_reverse_csc()
 
     def attend(values: Tensor, attention: Tensor) -> Tensor:
         flat = values.flatten(1)
         features = flat if edges.nodes[0] == edges.nodes[1] else (flat, flat[: edges.nodes[1]])
-        return mha_gat(graph, features, attention.flatten(), num_heads=values.size(1))
+        return mha_gat(graph, features, attention.flatten(), num_heads=values.size(1), **options)
 
     return attend

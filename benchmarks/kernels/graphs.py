@@ -30,6 +30,8 @@ def load_graph(name: str, folder: Path, device: torch.device) -> Edges:
         ends = torch.randperm(nodes, generator=generator, device=device)[ends]
         return Edges(ends[:, (ends[1] * nodes + ends[0]).argsort()], (nodes, nodes))
     with np.load(folder / f"{name}.npz") as file:
-        sources, offsets, count = torch.tensor(file["sources"]), torch.tensor(file["offsets"]), int(file["count"])
+        sources = torch.tensor(file["sources"])
+        offsets = torch.tensor(file["offsets"])
+        count = int(file["count"])
     index = torch.stack([sources.long(), torch.repeat_interleave(offsets.long().diff())])
     return Edges(index.to(device), (count, len(offsets) - 1))

@@ -1,9 +1,9 @@
-"""Times contenders side by side, and finds their peak memory and the device's limits."""
+"""Times a contender, and finds its peak memory and the device's limits."""
 
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-if DEVICE.type == "cpu":
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+if not ON_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # for rehearsals
-ROUNDS, MOST_ROUNDS, SECONDS = 3, 200, 1.0  # a case runs at least ROUNDS times, and on until SECONDS have passed
+
+OURS = "gfnet"
+FEWEST_ROUNDS = 3
+MOST_ROUNDS = 200
+SECONDS = 0.25 if ON_GPU else 1.0  # rounds go on until this has passed
 
 
 class Contender(NamedTuple):
@@ -22,20 +27,41 @@ class Contender(NamedTuple):
     leaves: Sequence[Tensor]  # what the backward pass differentiates
 
 
+Makers = dict[str, Callable[[], Contender]]
+
+
+class Floor(NamedTuple):
+    """What any implementation must do."""
+
+    moved_bytes: float
+    flop: float
+
+
+class Case(NamedTuple):
+    """One problem. `build` gives its name, its floor and its contenders, and is called in a process of its own."""
+
+    group: str  # the cases of a group share a geometric mean
+    build: Callable[[], tuple[str, Floor, Makers]]
+
+
 def _now() -> float:
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
-class _Entry:
+class Entry:
+    """A contender that has run once, so that all is compiled."""
+
     def __init__(self, contender: Contender) -> None:
-        self.contender, self.times = contender, []
+        self.contender = contender
         output = contender.forward()
         self.upstream = torch.randn_like(output)
         torch.autograd.grad(output, contender.leaves, self.upstream)
+        _now()
 
     def run(self) -> tuple[float, float]:
+        """The seconds of the forward and of the backward pass, each from an idle device to an idle device."""
         start = _now()
         output = self.contender.forward()
         middle = _now()
@@ -44,7 +70,7 @@ class _Entry:
 
     def peak_bytes(self) -> int:
         """The most that torch's allocator holds during a run, beyond what it held before."""
-        if DEVICE.type == "cuda":
+        if ON_GPU:
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
             self.run()
@@ -55,29 +81,25 @@ class _Entry:
         return max(accumulate((event.nbytes() for event in events if event.name() == "[memory]"), initial=0))
 
 
-def race(makers: Mapping[str, Callable[[], Contender]]) -> dict[str, dict[str, Any]]:
-    """Each contender's medians, or why it could not run. They take turns, after a warm-up."""
-    entries, results = {}, {}
-    torch.compiler.reset()
-    for name, make in makers.items():
-        try:
-            entry = _Entry(make())
-            results[name] = {"peak_mb": entry.peak_bytes() / 2**20}
-            entries[name] = entry
-        except Exception as error:  # a peer may be missing, or too large for the device
-            results[name] = {"failed": f"{type(error).__name__}: {error}".splitlines()[0][:120]}
+def summarise(times: list[tuple[float, float]]) -> dict[str, Any]:
+    totals = [1000 * (forward + backward) for forward, backward in times]
+    return {
+        "forward_ms": 1000 * statistics.median(forward for forward, _ in times),
+        "backward_ms": 1000 * statistics.median(backward for _, backward in times),
+        "total_ms": statistics.median(totals),
+        "least_ms": min(totals),
+        "most_ms": max(totals),
+        "rounds": len(totals),
+    }
+
+
+def rounds() -> Iterator[int]:
+    """Counts a race's rounds, until there have been enough."""
     start = _now()
     for number in range(MOST_ROUNDS):
-        if number >= ROUNDS and _now() - start > SECONDS:
-            break
-        for entry in entries.values():
-            entry.times.append(entry.run())
-    for name, entry in entries.items():
-        forward, backward = (1000 * statistics.median(column) for column in zip(*entry.times, strict=True))
-        totals = [1000 * sum(pair) for pair in entry.times]
-        results[name] |= {"forward_ms": forward, "backward_ms": backward, "total_ms": statistics.median(totals)}
-        results[name] |= {"least_ms": min(totals), "most_ms": max(totals), "rounds": len(totals)}
-    return results
+        if number >= FEWEST_ROUNDS and _now() - start > SECONDS:
+            return
+        yield number
 
 
 def _best_seconds(work: Callable[[], object]) -> float:
@@ -92,9 +114,8 @@ def _best_seconds(work: Callable[[], object]) -> float:
 @cache
 def limits(dtype: torch.dtype) -> dict[str, float]:
     """What a large copy and a large matrix product reach on this device."""
-    gpu = DEVICE.type == "cuda"
-    source, target = torch.zeros(2, 2**28 if gpu else 2**26, device=DEVICE)
-    side = 8192 if gpu else 1536
+    source, target = torch.zeros(2, 2**28 if ON_GPU else 2**26, device=DEVICE)
+    side = 8192 if ON_GPU else 1536
     left, product = torch.randn(2, side, side, device=DEVICE, dtype=dtype)
     return {
         "bytes_per_second": 2 * source.nbytes / _best_seconds(lambda: target.copy_(source)),
@@ -102,7 +123,7 @@ def limits(dtype: torch.dtype) -> dict[str, float]:
     }
 
 
-def floor_ms(dtype: torch.dtype, moved_bytes: float, flop: float) -> float:
+def floor_ms(dtype: torch.dtype, floor: Floor) -> float:
     """The time of the traffic or of the arithmetic at `limits`, whichever is longer."""
     rates = limits(dtype)
-    return 1000 * max(moved_bytes / rates["bytes_per_second"], flop / rates["flop_per_second"])
+    return 1000 * max(floor.moved_bytes / rates["bytes_per_second"], floor.flop / rates["flop_per_second"])

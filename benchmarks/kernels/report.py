@@ -1,43 +1,35 @@
-"""A benchmark's options, and its table, plot and result file."""
+"""A benchmark's table, plot and result file."""
 
 import json
 import platform
 import re
 import statistics
-import sys
-from argparse import ArgumentParser, Namespace
 from collections import defaultdict
-from collections.abc import Iterable
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.kernels.measure import DEVICE, limits
+from benchmarks.kernels.measure import DEVICE, OURS, limits
 
-OURS = "gfnet"
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 PACKAGES = {"torch", "triton", "numba", "torch-geometric", "torch-scatter", "torch-sparse", "nvidia-cudnn-frontend"}
 
 
-class Case(NamedTuple):
-    group: str  # the cases of a group share a geometric mean
+class Row(NamedTuple):
+    """The results of one case, by contender."""
+
+    group: str
     name: str
     floor_ms: float
     results: dict[str, dict[str, Any]]
 
     def ratio(self, peer: str, measure: str = "total_ms") -> float | None:
-        ours, theirs = (self.results.get(name, {}).get(measure) for name in (OURS, peer))
+        """The peer's figure over gfnet's, if both ran."""
+        ours = self.results.get(OURS, {}).get(measure)
+        theirs = self.results.get(peer, {}).get(measure)
         return theirs / ours if ours and theirs else None
-
-
-def parser_for(description: str | None) -> ArgumentParser:
-    parser = ArgumentParser(description=description)
-    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="default: %(default)s")
-    parser.add_argument("--dtype", choices=DTYPES, default="bf16" if DEVICE.type == "cuda" else "fp32")
-    parser.add_argument("--rehearse", action="store_true", help="tiny cases, on Triton even without a GPU")
-    return parser
 
 
 def _device() -> str:
@@ -48,19 +40,24 @@ def _device() -> str:
     return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
 
 
-def _print_rows(case: Case) -> None:
+def _print_rows(case: Row) -> None:
     for name, result in case.results.items():
         if "failed" in result:
             print(f"| {case.name} | {name} | not run: {result['failed']} |")
             continue
-        figures = (
-            f"{result[key]:,.{digits}f}" for key, digits in (("forward_ms", 2), ("backward_ms", 2), ("peak_mb", 1))
-        )
-        shares = f"{case.floor_ms / result['total_ms']:.0%}", f"{case.ratio(name) or float('nan'):.2f}"
-        print("|", " | ".join([case.name, name, *figures, *shares]), "|", flush=True)
+        cells = [
+            case.name,
+            name,
+            f"{result['forward_ms']:,.3f}",
+            f"{result['backward_ms']:,.3f}",
+            f"{result['peak_mb']:,.1f}",
+            f"{case.floor_ms / result['total_ms']:.0%}",
+            f"{case.ratio(name) or float('nan'):.2f}",
+        ]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
-def _means(cases: list[Case]) -> dict[str, dict[str, Any]]:
+def _means(cases: list[Row]) -> dict[str, dict[str, Any]]:
     ratios = defaultdict(list)
     for case in cases:
         for peer in case.results:
@@ -74,7 +71,7 @@ def _means(cases: list[Case]) -> dict[str, dict[str, Any]]:
     return means
 
 
-def _plot(cases: list[Case], title: str, path: Path) -> None:
+def _plot(cases: list[Row], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -97,29 +94,40 @@ def _plot(cases: list[Case], title: str, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def report(benchmark: str, arguments: Namespace, cases: Iterable[Case]) -> None:
-    """Saves after each case, so that a run which is cut short keeps its results. Exits with 1 if gfnet failed."""
-    installed = {each.name.lower().replace("_", "-"): each.version for each in distributions()}
-    header = {"benchmark": benchmark, "device": _device(), "dtype": arguments.dtype, "rehearsal": arguments.rehearse}
-    header |= {"versions": {name: installed[name] for name in sorted(PACKAGES & installed.keys())}}
-    header |= limits(DTYPES[arguments.dtype])
-    stem = re.sub(r"\W+", "-", f"{benchmark} {header['device'].split(',')[0]} {arguments.dtype}").lower()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    print(
-        header, "\n\n| case | contender | forward, ms | backward, ms | peak, MB | floor over time | time over gfnet's |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|")
-    done = []
-    for case in cases:
-        done.append(case)
-        _print_rows(case)
-        text = json.dumps(header | {"means": _means(done), "cases": [each._asdict() for each in done]})
+class Report:
+    """Prints and saves a benchmark's results case by case, so that a run which is cut short keeps them."""
+
+    def __init__(self, benchmark: str, dtype: str, rehearsal: bool, folder: Path) -> None:
+        installed = {each.name.lower().replace("_", "-"): each.version for each in distributions()}
+        device = _device()
+        self.header = {
+            "benchmark": benchmark,
+            "device": device,
+            "dtype": dtype,
+            "rehearsal": rehearsal,
+            "versions": {name: installed[name] for name in sorted(PACKAGES & installed.keys())},
+            **limits(DTYPES[dtype]),
+        }
+        self.title = f"{benchmark}, forward and backward: {device}, {dtype}"
+        self.stem = folder / re.sub(r"\W+", "-", f"{benchmark} {device.split(',')[0]} {dtype}").lower()
+        self.rows: list[Row] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        print(f"\n{self.header}\n")
+        print("| case | contender | forward, ms | backward, ms | peak, MB | floor over time | time over gfnet's |")
+        print("|---|---|--:|--:|--:|--:|--:|")
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        _print_rows(row)
+        text = json.dumps(self.header | {"means": _means(self.rows), "cases": [each._asdict() for each in self.rows]})
         rounded = json.loads(text, parse_float=lambda digits: float(f"{float(digits):.4g}"))
-        (arguments.out / f"{stem}.json").write_text(json.dumps(rounded, indent=1) + "\n")
-    print("\n| geometric mean | cases | time over gfnet's | least | memory over gfnet's |\n|---|--:|--:|--:|--:|")
-    for key, mean in _means(done).items():
-        print(f"| {key} | {mean['cases']} | {mean['time']:.2f} | {mean['least']:.2f} | {mean['memory']:.1f} |")
-    title = f"{benchmark}, forward and backward: {header['device']}, {arguments.dtype}"
-    _plot(done, title, arguments.out / f"{stem}.png")
-    if any("failed" in case.results[OURS] for case in done):
-        sys.exit(1)
+        self.stem.with_suffix(".json").write_text(json.dumps(rounded, indent=1) + "\n")
+
+    def finish(self) -> None:
+        """Prints the means, and draws the plot."""
+        print("\n| geometric mean | cases | time over gfnet's | least | memory over gfnet's |\n|---|--:|--:|--:|--:|")
+        means = _means(self.rows)
+        for key, mean in means.items():
+            print(f"| {key} | {mean['cases']} | {mean['time']:.2f} | {mean['least']:.2f} | {mean['memory']:.1f} |")
+        if means:
+            _plot(self.rows, self.title, self.stem.with_suffix(".png"))

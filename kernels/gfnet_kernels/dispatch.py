@@ -1,7 +1,9 @@
 """Checks an operator's arguments and picks its implementation."""
 
+from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -17,7 +19,18 @@ class Choice(NamedTuple):
 
 
 def choose_implementation(device: torch.device, dtype: torch.dtype = torch.float32) -> Choice:
-    """The choice depends on these two alone. A tuned path that fails raises; it never falls back."""
+    """The implementation that the operators use unless told otherwise, and the reason for it.
+
+    A tuned path that fails raises; it never falls back.
+
+    Args:
+        device: where the tensors are.
+        dtype: their type.
+
+    Example:
+        >>> choose_implementation(torch.device("cpu")).name
+        'numba'
+    """
     if dtype == torch.float64:
         return Choice("reference", "the tuned kernels compute in fp32")
     if device.type == "cpu":
@@ -40,7 +53,14 @@ def resolve(asked: str | None, device: torch.device, dtype: torch.dtype) -> str:
     return asked
 
 
+@cache
+def tuned_module(operator: str, implementation: str) -> Any:
+    """The module that runs an operator's kernels. It is imported on first use, as Triton and Numba are slow to load."""
+    return import_module(f"gfnet_kernels.{operator}.{TUNED[implementation]}")
+
+
 def check_tensor(name: str, tensor: torch.Tensor, shape: tuple, device: torch.device) -> None:
+    """Raises unless the tensor is a floating-point one of that shape on that device."""
     if tensor.shape != shape:
         raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
     if tensor.dtype not in DTYPES:

@@ -27,20 +27,20 @@ def _tile(
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         result, initial, left, right = (cgutils.unpack_tuple(builder, matrix) for matrix in values[:4])
         first, column, depth = values[4:7]
-        own = [builder.add(first, first.type(number)) for number in range(rows.literal_value)]
+        tile_rows = [builder.add(first, first.type(number)) for number in range(rows.literal_value)]
 
         def panel(matrix: list, row: Any) -> Any:
             return pointer(builder, matrix[0], builder.add(builder.mul(row, matrix[1]), column), PANEL)
 
-        sums = [cgutils.alloca_once_value(builder, builder.load(panel(initial, row), align=4)) for row in own]
+        sums = [cgutils.alloca_once_value(builder, builder.load(panel(initial, row), align=4)) for row in tile_rows]
         with cgutils.for_range(builder, depth) as loop:
             place = builder.add(builder.mul(loop.index, right[1]), builder.mul(column, right[2]))
             terms = builder.load(pointer(builder, right[0], place, PANEL), align=4)
-            for row, total in zip(own, sums, strict=True):
+            for row, total in zip(tile_rows, sums, strict=True):
                 place = builder.add(builder.mul(row, left[1]), builder.mul(loop.index, left[2]))
                 scale = builder.load(builder.gep(builder.inttoptr(left[0], ir.PointerType(FLOAT)), [place]))
                 builder.store(multiply_add(builder, splat(builder, scale, PANEL), terms, builder.load(total)), total)
-        for row, total in zip(own, sums, strict=True):
+        for row, total in zip(tile_rows, sums, strict=True):
             builder.store(builder.load(total), panel(result, row), align=4)
 
     return types.void(result, initial, left, right, types.intp, types.intp, types.intp, rows), emit

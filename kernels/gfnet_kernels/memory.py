@@ -19,6 +19,7 @@ def empty(*shape: int) -> Tensor:
     tensor = torch.empty(shape, dtype=torch.float32, device="cpu")
     if _madvise is not None and tensor.nbytes >= 2 * HUGE_PAGE:
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        start = ctypes.c_void_p(tensor.data_ptr() + skipped)
+        size = ctypes.c_size_t(tensor.nbytes - skipped)
         _madvise(start, size, mmap.MADV_HUGEPAGE)
     return tensor

@@ -16,12 +16,15 @@ def error(actual: Tensor, expected: Tensor) -> float:
         raise ValueError(f"expected shape {list(expected.shape)}, not {list(actual.shape)}")
     if not expected.numel():
         return 0.0
-    actual, expected = actual.detach().double(), expected.detach().double()
-    errors = (actual - expected).reshape(len(expected), -1).square().mean(1)
-    rows = expected.reshape(len(expected), -1).square().mean(1)
+    actual = actual.detach().double()
+    expected = expected.detach().double()
+    row_errors = (actual - expected).reshape(len(expected), -1).square().mean(1)
+    row_squares = expected.reshape(len(expected), -1).square().mean(1)
     # A softmax over one edge has a zero gradient, which leaves no scale to be relative to.
-    scale = rows.mean() if rows.mean() > 1e-12 else 1.0
-    worst = torch.maximum(errors.mean() / scale, (errors / (rows + scale)).max() / ROW_ALLOWANCE**2)
+    scale = row_squares.mean() if row_squares.mean() > 1e-12 else 1.0
+    overall = row_errors.mean() / scale
+    worst_row = (row_errors / (row_squares + scale)).max()
+    worst = torch.maximum(overall, worst_row / ROW_ALLOWANCE**2)
     return float(worst.sqrt().nan_to_num(torch.inf, torch.inf))
 
 
@@ -29,9 +32,10 @@ def results(layer: nn.Module, inputs: Sequence[Tensor], call: Callable[..., Tens
     """`call(layer, *inputs)` and its gradients, under fixed seeds and in the layer's dtype."""
     parameters = {name: parameter for name, parameter in layer.named_parameters() if parameter.requires_grad}
     like = next(iter(parameters.values()))
-    leaves = {f"input {number}": x.detach().to(like).requires_grad_() for number, x in enumerate(inputs)} | parameters
+    arguments = [x.detach().to(like).requires_grad_() for x in inputs]
+    leaves = {f"input {number}": x for number, x in enumerate(arguments)} | parameters
     torch.manual_seed(0)
-    output = call(layer, *list(leaves.values())[: len(inputs)])
+    output = call(layer, *arguments)
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).bfloat16().to(output)
     gradients = torch.autograd.grad(output, list(leaves.values()), upstream, materialize_grads=True)
     return {"output": output.detach(), **dict(zip(leaves, gradients, strict=True))}
@@ -49,6 +53,7 @@ def shares_of_tolerance(
         oracle = copy.deepcopy(layer)
         oracle.implementation = None  # type: ignore[assignment]
     inputs = [x.to(dtype) for x in inputs]
-    actual, expected = results(layer, inputs, call), results(oracle.double(), inputs, call)
+    actual = results(layer, inputs, call)
+    expected = results(oracle.double(), inputs, call)
     limits = {name: TOLERANCE[dtype] * (1 if name == "output" else 2) for name in actual}
     return {name: error(actual[name], expected[name]) / limit for name, limit in limits.items()}

@@ -7,27 +7,24 @@ import numpy as np
 from gfnet_kernels.compiling import compiled
 
 CHUNK_EDGES = 256
-WHOLE = -1  # the slot of a row that is a single chunk
 
 Array = Any  # a NumPy array on the host, and a tensor once it has moved to a device
 
 
 class Rows(NamedTuple):
-    """A graph's edges, grouped by one end. All in int32.
+    """A graph's edges, grouped by one end as in a CSR matrix. All in int32.
 
-    A chunk is a piece of a row of bounded length, so that a hub does not hold up a GPU. Each chunk
-    of a hub writes to a spare slot, and the slots are then merged in order. That takes no atomics.
+    For a GPU the grouped edges are also cut into chunks, at every multiple of `CHUNK_EDGES`. A hub,
+    which is a row of more edges than that, is worked on in one piece for each chunk that it touches.
+    Every size follows from the numbers of rows and edges, so a GPU can plan without a wait.
     """
 
-    offsets: Array  # [rows + 1]
+    offsets: Array  # [rows + 1] where each row's edges start
     neighbours: Array  # [E] the other end
     edges: Array  # [E] the edge's number in the graph
-    chunks: Array  # [chunks, 4]: row, slot, first edge, end edge; longest first
-    hubs: Array  # [hubs, 3]: row, first slot, end slot
-
-    @property
-    def slots(self) -> int:
-        return len(self.chunks) + len(self.hubs) - (len(self.offsets) - 1)
+    # [⌈E / CHUNK_EDGES⌉ + 1] the row of each chunk's first edge, or empty unless chunked. A last zero is
+    # padding, without which `torch.compile` would compile anew for a graph of a single chunk.
+    chunk_rows: Array
 
 
 class GraphPlan(NamedTuple):
@@ -61,37 +58,11 @@ def group_edges(rows: np.ndarray, neighbours: np.ndarray, count: int) -> tuple[n
     return offsets[:-1], sorted_neighbours, edges
 
 
-@compiled(nogil=True)
-def cut_rows(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `chunks` and `hubs` of `Rows`."""
-    degrees = offsets[1:] - offsets[:-1]
-    pieces = np.maximum(1, (degrees + CHUNK_EDGES - 1) // CHUNK_EDGES)
-    chunks = np.empty((pieces.sum(), 4), np.int32)
-    hubs = np.empty(((pieces > 1).sum(), 3), np.int32)
-
-    chunk = hub = slot = 0
-    for row in range(len(degrees)):
-        is_hub = pieces[row] > 1
-        for piece in range(pieces[row]):
-            first = offsets[row] + piece * CHUNK_EDGES
-            end = min(first + CHUNK_EDGES, offsets[row + 1])
-            chunks[chunk] = row, slot + piece if is_hub else WHOLE, first, end
-            chunk += 1
-        if is_hub:
-            hubs[hub] = row, slot, slot + pieces[row]
-            hub += 1
-            slot += pieces[row]
-
-    shortfalls = (CHUNK_EDGES - (chunks[:, 3] - chunks[:, 2])).astype(np.int32)
-    longest_first = group_edges(shortfalls, shortfalls, CHUNK_EDGES + 1)[2]
-    return chunks[longest_first], hubs
-
-
-def _plan_rows(rows: np.ndarray, neighbours: np.ndarray, count: int, chunked: bool) -> Rows:
+def plan_rows_on_host(rows: np.ndarray, neighbours: np.ndarray, count: int, chunked: bool) -> Rows:
+    """Groups the edges by `rows`, whose values must lie in [0, count)."""
     offsets, neighbours, edges = group_edges(rows, neighbours, count)
-    if chunked:
-        return Rows(offsets, neighbours, edges, *cut_rows(offsets))
-    return Rows(offsets, neighbours, edges, np.empty((0, 4), np.int32), np.empty((0, 3), np.int32))
+    chunk_rows = np.append(rows[edges[::CHUNK_EDGES]], np.int32(0)) if chunked else np.empty(0, np.int32)
+    return Rows(offsets, neighbours, edges, chunk_rows)
 
 
 def plan_graph(
@@ -114,6 +85,6 @@ def plan_graph(
             raise IndexError(f"an edge has a {name} outside [0, {count})")
     sources = np.ascontiguousarray(sources, np.int32)
     targets = np.ascontiguousarray(targets, np.int32)
-    by_target = _plan_rows(targets, sources, num_targets, chunked)
-    by_source = _plan_rows(sources, targets, num_sources, chunked) if backward else None
+    by_target = plan_rows_on_host(targets, sources, num_targets, chunked)
+    by_source = plan_rows_on_host(sources, targets, num_sources, chunked) if backward else None
     return GraphPlan(sources, targets, num_sources, num_targets, chunked, by_target, by_source)

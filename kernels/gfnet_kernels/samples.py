@@ -28,7 +28,8 @@ def heads_for(width: int) -> int:
 def attention(width: int, device: torch.device, dtype: torch.dtype, **options: Any) -> Sample:
     """With dropout, a bias, and a hub in both directions. `width` is H·D."""
     edges = torch.randint(12, (2, 3 * CHUNK_EDGES), device=device)
-    edges[0, : CHUNK_EDGES + 90], edges[1, -CHUNK_EDGES - 90 :] = 1, 2
+    edges[0, : CHUNK_EDGES + 90] = 1
+    edges[1, -CHUNK_EDGES - 90 :] = 2
     # Rounding the projection could tip a score over a LeakyReLU's kink, so 16 bits go without one.
     options = {"dropout": 0.1, "negative_slope": 0.2 if dtype == torch.float32 else 1.0} | options
     heads = heads_for(width)

@@ -21,7 +21,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from gfnet_kernels.compiling import compiled
 
-FLOAT, INT = ir.FloatType(), ir.IntType(32)
+FLOAT = ir.FloatType()
+INT = ir.IntType(32)
 FUSED = ("contract",)  # NaN and infinity keep their meaning
 PIECE = 16  # floats in a cache line, and in the widest register
 PREFETCHED = 1024  # floats; further into a row, the hardware's own prefetcher has caught up
@@ -116,7 +117,8 @@ def sqrt(builder: Any, x: Any) -> Any:
 
 def _exp_parts(builder: Any, x: Any) -> tuple[Any, Any]:
     """2^n and e^r − 1, where x = n·ln 2 + r."""
-    low, high = _like(x, -EXP_RANGE), _like(x, EXP_RANGE)
+    low = _like(x, -EXP_RANGE)
+    high = _like(x, EXP_RANGE)
     below = builder.fcmp_ordered("<", x, low)
     x = builder.select(below, low, builder.select(builder.fcmp_ordered(">", x, high), high, x))
     rounded = multiply_add(builder, x, _like(x, 1 / math.log(2)), _like(x, ROUNDER))
@@ -165,6 +167,8 @@ _PLACE = (types.intp, types.intp)  # an address, and floats from there
 
 @instruction
 def full(typing: Any, number: Any, lanes: Any) -> Any:
+    """A vector with `number` in every lane."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return splat(builder, values[0], lanes.literal_value)
 
@@ -173,6 +177,8 @@ def full(typing: Any, number: Any, lanes: Any) -> Any:
 
 @instruction
 def with_lane(typing: Any, vector: Any, lane: Any, number: Any) -> Any:
+    """The vector with one lane replaced."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.insert_element(values[0], values[2], values[1])
 
@@ -192,6 +198,8 @@ def sum_lanes(typing: Any, vector: Any) -> Any:
 
 @instruction
 def load(typing: Any, address: Any, index: Any, lanes: Any) -> Any:
+    """The `lanes` floats that start `index` floats after `address`."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(pointer(builder, values[0], values[1], lanes.literal_value), align=4)
 
@@ -200,6 +208,8 @@ def load(typing: Any, address: Any, index: Any, lanes: Any) -> Any:
 
 @instruction
 def store(typing: Any, address: Any, index: Any, vector: Any) -> Any:
+    """Writes a vector `index` floats after `address`."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], pointer(builder, values[0], values[1], vector.lanes), align=4)
 
@@ -208,6 +218,8 @@ def store(typing: Any, address: Any, index: Any, vector: Any) -> Any:
 
 @instruction
 def clear(typing: Any, address: Any, index: Any, width: Any) -> Any:
+    """Writes `width` zeros."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for first, lanes in _pieces(width.literal_value):
             place = pointer(builder, values[0], values[1], lanes, first)
@@ -229,6 +241,8 @@ def keep(array: Any) -> None:
 
 @instruction
 def prefetch(typing: Any, address: Any, index: Any, width: Any) -> Any:
+    """Asks the cache for `width` floats that will be read soon."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for first, _ in _pieces(min(width.literal_value, PREFETCHED)):
             emit_prefetch(builder, pointer(builder, values[0], values[1], 1, first))
@@ -245,8 +259,10 @@ def add_scaled(typing: Any, to: Any, at: Any, scales: Any, address: Any, index: 
             scale = builder.extract_element(values[2], INT(row))
             for first, lanes in _pieces(width.literal_value):
                 further = row * width.literal_value + first
-                sums, terms = (pointer(builder, values[k], values[k + 1], lanes, further) for k in (0, 3))
-                term, before = builder.load(terms, align=4), builder.load(sums, align=4)
+                sums = pointer(builder, values[0], values[1], lanes, further)
+                terms = pointer(builder, values[3], values[4], lanes, further)
+                term = builder.load(terms, align=4)
+                before = builder.load(sums, align=4)
                 builder.store(multiply_add(builder, splat(builder, scale, lanes), term, before), sums, align=4)
 
     return types.void(*_PLACE, scales, *_PLACE, width), emit
@@ -262,9 +278,8 @@ def row_dots(typing: Any, left: Any, at: Any, right: Any, index: Any, rows: Any,
             sums: dict[int, Any] = {}  # by lanes: whole pieces, and a shorter last one
             for first, lanes in _pieces(width.literal_value):
                 further = row * width.literal_value + first
-                a, b = (
-                    builder.load(pointer(builder, values[k], values[k + 1], lanes, further), align=4) for k in (0, 2)
-                )
+                a = builder.load(pointer(builder, values[0], values[1], lanes, further), align=4)
+                b = builder.load(pointer(builder, values[2], values[3], lanes, further), align=4)
                 sums[lanes] = multiply_add(builder, a, b, sums.get(lanes, _like(a, -0.0)))
             parts = [_sum_lanes(builder, vector) for vector in sums.values()]
             dots = builder.insert_element(dots, builder.fadd(*parts) if len(parts) > 1 else parts[0], INT(row))

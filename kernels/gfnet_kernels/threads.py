@@ -6,6 +6,7 @@ it finds none, a queue that aborts the process when two Python threads use it at
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -35,18 +36,22 @@ def run_rows(kernel: Callable[..., None], work: np.ndarray | range, *arguments: 
     `work[i]` is the cost of all rows before row `i`, as in the offsets of a CSR matrix. Its unit is
     about a tenth of a microsecond.
     """
-    rows, total = len(work) - 1, int(work[-1])
+    rows = len(work) - 1
+    total = int(work[-1])
     threads = min(torch.get_num_threads(), total // WORK_PER_THREAD)
     if threads < 2:
         kernel(0, rows, *arguments)
         return
 
-    count = threads * min(RANGES_PER_THREAD, -(-total // (8 * threads * WORK_PER_THREAD)))
+    turns = math.ceil(total / (8 * threads * WORK_PER_THREAD))
+    count = threads * min(RANGES_PER_THREAD, turns)
     if isinstance(work, range):
         cuts = [rows * piece // count for piece in range(count)]
     else:
-        cuts = np.searchsorted(work, (np.arange(count) * total // count).astype(work.dtype)).tolist()
-    ranges, errors = iter(list(pairwise(sorted({*cuts, rows})))), []
+        even_shares = np.arange(count) * total // count
+        cuts = np.searchsorted(work, even_shares.astype(work.dtype)).tolist()
+    ranges = iter(list(pairwise(sorted({*cuts, rows}))))
+    errors: list[BaseException] = []
 
     def drain(_: Any) -> None:
         try:

@@ -16,14 +16,17 @@ def opaque(shapes: Callable, *, syncs: bool = False) -> Callable[[Function], Fun
     """
 
     def register(function: Function) -> Function:
-        tags = [torch.Tag.needs_fixed_stride_order, *[torch.Tag.cudagraph_unsafe] * syncs]
-        operator = torch.library.custom_op(f"gfnet::{function.__name__.strip('_')}", mutates_args=(), tags=tags)(
-            function
-        )
+        tags = [torch.Tag.needs_fixed_stride_order]
+        if syncs:
+            tags.append(torch.Tag.cudagraph_unsafe)
+        name = f"gfnet::{function.__name__.strip('_')}"
+        operator = torch.library.custom_op(name, function, mutates_args=(), tags=tags)
         operator.register_fake(shapes)
 
         def call(*arguments: Any) -> Any:
-            return (operator if torch.compiler.is_compiling() else function)(*arguments)
+            if torch.compiler.is_compiling():
+                return operator(*arguments)
+            return function(*arguments)
 
         return cast(Function, call)
 

@@ -15,10 +15,14 @@ class Tuned(NamedTuple):
 
 
 @pytest.fixture(params=["numba", "triton"])
-def tuned(request):
+def tuned(request, monkeypatch):
     if request.param == "triton" and not HAS_TRITON:
         pytest.skip("needs Triton")
-    return Tuned(request.param, "cuda" if request.param == "triton" and torch.cuda.is_available() else "cpu")
+    if request.param == "triton" and torch.cuda.is_available():
+        return Tuned("triton", "cuda")
+    if request.param == "triton":  # the interpreter runs programs one by one, so it acts as a small card
+        monkeypatch.setattr("gfnet_kernels.swiglu_gru.cuda.MULTIPROCESSORS", 4)
+    return Tuned(request.param, "cpu")
 
 
 @pytest.fixture(autouse=True)

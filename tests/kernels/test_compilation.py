@@ -13,7 +13,7 @@ import tempfile
 import pytest
 import torch
 
-from gfnet_kernels import Graph, graph_attention, launching
+from gfnet_kernels import launching
 from gfnet_kernels.parity import results
 from gfnet_kernels.samples import SAMPLES
 
@@ -42,7 +42,11 @@ def compile_launch(kernel, grid, *arguments, **constants):
         name: "constexpr" if name in fixed else TYPES[getattr(given[name], "dtype", type(given[name]))]
         for name in kernel.arg_names
     }
-    aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind.startswith("*")}
+    aligned = {
+        (parameter.num,): [["tt.divisibility", 16]]
+        for parameter in kernel.params
+        if signature[parameter.name].startswith("*") and not parameter.do_not_specialize_on_alignment
+    }
     source, target = ASTSource(kernel, signature, fixed, aligned), GPUTarget("cuda", int(sys.argv[1]), 32)
     binary = triton.compile(source, target=target, options=constants | {"enable_fp_fusion": True})
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
@@ -65,15 +69,25 @@ def compile_launch(kernel, grid, *arguments, **constants):
 def compile_all(pattern=""):
     from gfnet_kernels.swiglu_gru import cuda
 
-    launching.launch, cuda.shared_memory = compile_launch, lambda device: SHARED_MEMORY[int(sys.argv[1])]
+    launching.launch = compile_launch
     for key in launching.TABLE:
         name, itemsize, size = key.split("/")
-        if name in SAMPLES and re.match(pattern, key):
+        kernel, _, variant = name.partition(".")
+        if kernel in SAMPLES and re.match(pattern, key):
             dtype = {"2": torch.bfloat16, "4": torch.float32}[itemsize]
-            results(*SAMPLES[name](int(size), torch.device("cpu"), dtype, implementation="triton"))
+            # The cell's streaming entries serve the cards with less memory, so they are compiled as for those.
+            memory = SHARED_MEMORY[80 if kernel == "cell" and not variant else int(sys.argv[1])]
+            cuda.shared_memory = lambda device, memory=memory: memory
+            results(*SAMPLES[kernel](int(size), torch.device("cpu"), dtype, implementation="triton"))
+    cuda.shared_memory = lambda device: SHARED_MEMORY[int(sys.argv[1])]
     if not pattern:
         results(*SAMPLES["cell"](37, torch.device("cpu"), torch.float16, candidate="tanh", implementation="triton"))
-        for name, dtype in [("cell", torch.float32), ("scan", torch.float32), ("scan", torch.float16)]:
+        for name, dtype in [
+            ("cell", torch.float32),
+            ("cell", torch.float16),
+            ("scan", torch.float32),
+            ("scan", torch.float16),
+        ]:
             results(*SAMPLES[name](96, torch.device("cpu"), dtype, implementation="triton"))
         for width, dtype in [(40, torch.float16), (512, torch.float32)]:
             results(*SAMPLES["attend"](width, torch.device("cpu"), dtype, dropout=0.0, implementation="triton"))
@@ -97,8 +111,12 @@ def builds(tmp_path_factory):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_entry_compiles_fits_and_has_no_atomics(builds, architecture):
     for key, settings in launching.TABLE.items():
-        own = [build for build in builds[architecture] if build["kernel"] == key.split("/")[0]]
-        assert any(settings.items() <= build["constants"].items() for build in own), key
+        kernel, _, variant = key.split("/")[0].partition(".")
+        if variant == "resident" and architecture == 80:
+            continue
+        compiled = [build["constants"] for build in builds[architecture] if build["kernel"] == kernel]
+        wanted = {name: value for name, value in settings.items() if name != "occupancy"}  # that only sizes the grid
+        assert any(wanted.items() <= constants.items() for constants in compiled), key
     assert [
         build for build in builds[architecture] if build["atomics"] or build["shared"] > SHARED_MEMORY[architecture]
     ] == []
@@ -109,22 +127,8 @@ def test_nothing_spills_on_sm_90(builds):
 
 
 def test_the_products_use_tensor_cores(builds):
-    assert {build["tensor_cores"] for build in builds[90] if build["kernel"].startswith(("cell", "scan"))} == {True}
-
-
-def test_another_graph_launches_the_same_kernels(monkeypatch):
-    launches = []
-
-    def record(kernel, grid, *arguments, **constants):
-        launches[-1].append((kernel, constants, [getattr(argument, "dtype", argument) for argument in arguments]))
-
-    monkeypatch.setattr(launching, "launch", record)
-    for nodes, edges in [(1, 1), (50, 20_000)]:
-        launches.append([])
-        values, scores = torch.zeros(nodes, 2, 4, requires_grad=True), torch.zeros(nodes, 2)
-        graph = Graph.from_edge_index(torch.randint(nodes, (2, edges)), nodes)
-        graph_attention(values, scores, scores, graph, implementation="triton").sum().backward()
-    assert launches[0] == launches[1] != []
+    products = ("cell", "scan", "input_gradients", "weight_gradients")
+    assert {build["tensor_cores"] for build in builds[90] if build["kernel"].startswith(products)} == {True}
 
 
 if __name__ == "__main__":

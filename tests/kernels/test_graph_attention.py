@@ -10,7 +10,7 @@ from gfnet_kernels.dispatch import HAS_TRITON
 from gfnet_kernels.gat.op import attention_parts
 from gfnet_kernels.gat.problem import DRAW_BITS, draw
 from gfnet_kernels.parity import TOLERANCE, error
-from gfnet_kernels.planning import CHUNK_EDGES, WHOLE
+from gfnet_kernels.planning import CHUNK_EDGES
 
 NAMES = ("output", "values", "source_scores", "target_scores", "bias")
 NUMBA = ("numba", "cpu")
@@ -174,18 +174,17 @@ def test_dropout_draws_are_uniform_and_uncorrelated():
     assert (columns.T.corrcoef() - torch.eye(32)).abs().max() < 0.02
 
 
-@given(st.lists(st.integers(0, 3 * CHUNK_EDGES), min_size=1, max_size=6))
-def test_chunks_cover_each_edge_once(degrees):
-    targets = torch.repeat_interleave(torch.tensor(degrees))
-    rows = Graph.from_edge_index(torch.stack([targets, targets]), len(degrees)).by_target(chunked=True)
-    table = sorted(rows.chunks.tolist())
-    assert [(row, e) for row, _, first, end in table for e in range(first, end)] == [
-        (row, e) for e, row in enumerate(targets.tolist())
-    ]
-    assert max(end - first for *_, first, end in table) <= CHUNK_EDGES
-    spare = [(row, slot) for row, slot, *_ in table if slot != WHOLE]
-    assert spare == [(row, slot) for row, first, end in rows.hubs.tolist() for slot in range(first, end)]
-    assert [slot for _, slot in spare] == list(range(rows.slots))
+def test_hubs_that_meet_the_ends_of_chunks(tuned):
+    """Hubs that start or end with a chunk, two hubs in one chunk, and a short row across two."""
+    degrees = torch.tensor([2 * CHUNK_EDGES, 0, CHUNK_EDGES + 1, CHUNK_EDGES + 1, CHUNK_EDGES, 3])
+    targets = torch.repeat_interleave(degrees)
+    edges = torch.stack([targets[torch.randperm(len(targets))], targets])
+    check_parity(tuned, edges, (6, 6), make_inputs(edges, (6, 6), 2, 3), dropout=0.1)
+
+
+def test_a_hub_of_more_pieces_than_are_merged_at_a_time(tuned):
+    edges = random_edges(40, 1, 2 * CHUNK_EDGES + 1)
+    check_parity(tuned, edges, (40, 1), make_inputs(edges, (40, 1), 1, 600))
 
 
 def test_bad_arguments_raise():

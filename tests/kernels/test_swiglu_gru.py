@@ -61,6 +61,15 @@ def test_cell_in_half_precision(tuned, assert_parity, dtype, width):
     assert_parity(*cell_case(tuned, 20, 24, width, dtype=dtype))
 
 
+def test_cell_on_more_rows_than_the_programs_take_at_once(tuned, assert_parity):
+    rows = 40_001 if tuned.device == "cuda" else 1030
+    assert_parity(*cell_case(tuned, rows, 16, 16, dtype=torch.float16))
+
+
+def test_scan_of_more_sequences_than_there_are_multiprocessors(tuned, assert_parity):
+    assert_parity(*scan_case(tuned, [2, 1, 3] * (400 if tuned.device == "cuda" else 12), 16))
+
+
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
 def test_cell_keeps_small_values_and_survives_large_ones(tuned, scale):
     layer, (x, h), _ = cell_case(tuned, 9, 8, 16, bias=False, candidate="tanh")

@@ -1,12 +1,14 @@
-"""The layers under autocast, `torch.compile` and CUDA graphs."""
+"""The layers under autocast, `torch.compile`, `torch.export` and CUDA graphs."""
 
 import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
-from gfnet_kernels import GATConv, Graph, SwiGLUGRU, SwiGLUGRUCell
+from gfnet_kernels import GATConv, Graph, SwiGLUGRU, SwiGLUGRUCell, graph_attention
 from gfnet_kernels.parity import TOLERANCE, error, results
+from gfnet_kernels.planning import GraphPlan, Rows, plan_graph
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -76,6 +78,59 @@ def test_inductor(tuned):
     compiled, graph = torch.compile(model, fullgraph=True), Graph.from_edge_index(edges, 9)
     actual = results(model, [x], lambda _, x: compiled(x, graph))
     assert_same(actual, results(model, [x], lambda model, x: model(x, edges)), TOLERANCE[torch.float32])
+
+
+class OnPlannedGraph(nn.Module):
+    """Takes a plan's tensors one by one, as an exported program must."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell = SwiGLUGRUCell(6, 6, implementation="reference")
+        self.gru = SwiGLUGRU(6, 5, bidirectional=True, implementation="reference")
+
+    def forward(self, x, sources, targets, by_target):
+        nodes = x.size(0)
+        graph = Graph.from_plan(GraphPlan(sources, targets, nodes, nodes, False, Rows(*by_target), None))
+        messages = graph_attention(x[:, None], x[:, :1], x[:, 1:2], graph, implementation="reference")
+        return self.gru(torch.stack([x, self.cell(messages[:, 0], x)]))[0]
+
+
+class OnPackedSequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = SwiGLUGRU(6, 5, bidirectional=True, implementation="reference")
+
+    def forward(self, *fields):
+        states, final = self.gru(PackedSequence(*fields))
+        return states.data, final
+
+
+def planned_case(nodes, count):
+    x, edges = case("cpu", nodes, count)
+    plan = plan_graph(*edges.numpy(), nodes, nodes, chunked=False, backward=False)
+    return x, torch.from_numpy(plan.sources), torch.from_numpy(plan.targets), [*map(torch.from_numpy, plan.by_target)]
+
+
+def assert_exports(model, example, other):
+    """The program must hold only torch's operators, and serve inputs of other sizes."""
+    shapes = torch.export.AdditionalInputs()
+    shapes.add(example)
+    shapes.add(other)
+    program = torch.export.export(model, example, dynamic_shapes=shapes)
+    assert [node for node in program.graph.nodes if "gfnet" in str(node.target)] == []
+    torch.testing.assert_close(program.module()(*other), model(*other))
+
+
+def test_the_references_export_on_a_planned_graph():
+    assert_exports(OnPlannedGraph(), planned_case(9, 40), planned_case(13, 300))
+
+
+@pytest.mark.parametrize("fields", [2, 4], ids=["sorted", "unsorted"])
+def test_the_reference_exports_on_packed_sequences(fields):
+    def packed(*lengths):
+        return pack_sequence([torch.randn(length, 6) for length in lengths], enforce_sorted=False)[:fields]
+
+    assert_exports(OnPackedSequences(), packed(3, 1), packed(2, 3, 3, 1, 1))
 
 
 @needs_gpu

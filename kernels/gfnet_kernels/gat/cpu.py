@@ -1,6 +1,7 @@
 """Graph attention in Numba, compiled for each H and D. The heads of an edge are the lanes of a vector.
 
-One thread owns each row, so any number of threads gives the same bits.
+One thread owns each row, so any number of threads gives the same bits. As in the equations, i is
+a target and j a source. e is a position among the grouped edges.
 """
 
 from functools import cache
@@ -8,7 +9,6 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
 
 from gfnet_kernels import simd
@@ -49,18 +49,25 @@ def _forward(H: int, D: int) -> Any:
         values, source_scores, target_scores, bias, slope, seed, threshold, keep_scale = inputs
         output, peaks, totals = softmax
         for i in range(first, last):
-            own, peak, total = load(target_scores, i * H, H), full(-np.inf, H), full(0, H)
+            target_score = load(target_scores, i * H, H)
+            peak = full(-np.inf, H)
+            total = full(0, H)
             for e in range(offsets[i], offsets[i + 1]):
-                peak = simd.maximum(peak, _score(load(source_scores, sources[e] * H, H) + own, slope, bias, edges[e]))
+                raw = load(source_scores, sources[e] * H, H) + target_score
+                peak = simd.maximum(peak, _score(raw, slope, bias, edges[e]))
             for e in range(offsets[i], offsets[i + 1]):
-                total += simd.exp(_score(load(source_scores, sources[e] * H, H) + own, slope, bias, edges[e]) - peak)
+                raw = load(source_scores, sources[e] * H, H) + target_score
+                total += simd.exp(_score(raw, slope, bias, edges[e]) - peak)
             scales = keep_scale / total
             clear(output, i * WIDTH, WIDTH)
             for e in range(offsets[i], offsets[i + 1]):
                 prefetch(values, sources[min(e + AHEAD, len(sources) - 1)] * WIDTH, WIDTH)
-                j, edge = sources[e], edges[e]
-                power = simd.exp(_score(load(source_scores, j * H, H) + own, slope, bias, edge) - peak)
-                add_scaled(output, i * WIDTH, power * _keep(scales, H, seed, threshold, edge), values, j * WIDTH, D)
+                j = sources[e]
+                edge = edges[e]
+                raw = load(source_scores, j * H, H) + target_score
+                power = simd.exp(_score(raw, slope, bias, edge) - peak)
+                weights = power * _keep(scales, H, seed, threshold, edge)
+                add_scaled(output, i * WIDTH, weights, values, j * WIDTH, D)
             store(peaks, i * H, peak)
             store(totals, i * H, total)
 
@@ -69,7 +76,8 @@ def _forward(H: int, D: int) -> Any:
 
 @cache
 def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
-    WIDTH, PACKED = H * D, RECORD * H
+    WIDTH = H * D
+    PACKED = RECORD * H
 
     @simd.kernel(H, D)
     def pack_targets(first: int, last: int, addresses: tuple) -> None:
@@ -86,7 +94,8 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
         values, source_scores, _, bias, slope, seed, threshold, keep_scale = inputs
         upstream, records, d_values, d_source, d_raws = addresses
         for j in range(first, last):
-            own, d_own = load(source_scores, j * H, H), full(0, H)
+            source_score = load(source_scores, j * H, H)
+            d_source_score = full(0, H)
             clear(d_values, j * WIDTH, WIDTH)
             for e in range(offsets[j], offsets[j + 1]):
                 soon = min(e + AHEAD, len(targets) - 1)
@@ -94,8 +103,9 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
                 prefetch(records, targets[soon] * PACKED, PACKED)
                 prefetch(d_raws, edges[soon] * H, H)
                 prefetch(bias.ctypes.data, edges[soon], 1)
-                i, edge = targets[e], edges[e]
-                raw = own + load(records, i * PACKED, H)
+                i = targets[e]
+                edge = edges[e]
+                raw = source_score + load(records, i * PACKED, H)
                 power = simd.exp(_score(raw, slope, bias, edge) - load(records, i * PACKED + H, H))
                 weight = power * load(records, i * PACKED + 2 * H, H)
                 kept = _keep(weight * keep_scale, H, seed, threshold, edge)
@@ -103,11 +113,11 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
                 add_scaled(d_values, j * WIDTH, kept, upstream, i * WIDTH, D)
                 d_score = kept * dots - weight * load(records, i * PACKED + 3 * H, H)
                 d_raw = simd.where_positive(raw, d_score, d_score * slope)
-                d_own += d_raw
+                d_source_score += d_raw
                 store(d_raws, edge * H, d_raw)
                 if len(d_bias):
                     d_bias[edge] = simd.sum_lanes(d_score)
-            store(d_source, j * H, d_own)
+            store(d_source, j * H, d_source_score)
 
     @simd.kernel(H)
     def sum_edges(first: int, last: int, rows: tuple, per_edge: int, sums: int) -> None:
@@ -133,27 +143,39 @@ def _inputs(problem: Problem, nodes: list[Tensor]) -> tuple:
     return *addresses_of(*nodes), bias, problem.slope, seed, problem.threshold, problem.keep_scale
 
 
-def forward(problem: Problem, by_target: Rows) -> tuple[Softmax, Tensor]:
-    _, _, scores = nodes = [tensor.float() for tensor in problem[:3]]
-    _, heads, width = problem.values.shape
-    softmax = Softmax(empty(len(scores), heads, width), torch.empty_like(scores), torch.empty_like(scores))
+def forward(problem: Problem, by_target: Rows, trains: bool) -> tuple[Softmax, Tensor, list[Tensor]]:
+    """The softmax, its output in the dtype of the values, and no more: the backward pass reads only the softmax."""
+    nodes = [tensor.float() for tensor in problem[:3]]
+    targets, heads = problem.target_scores.shape
+    width = problem.values.size(2)
+    softmax = Softmax(empty(targets, heads, width), empty(targets, heads), empty(targets, heads))
     _run(_forward(heads, width), by_target, _inputs(problem, nodes), addresses_of(*softmax))
-    return softmax, softmax.output.to(problem.values.dtype)
+    return softmax, softmax.output.to(problem.values.dtype), []
 
 
 def backward(
-    problem: Problem, by_target: Rows, by_source: Rows, softmax: Softmax, upstream: Tensor, wants_bias: bool
+    problem: Problem, by_target: Rows, by_source: Rows, saved: list[Tensor], upstream: Tensor, wants_bias: bool
 ) -> Gradients:
-    _, _, scores = nodes = [tensor.float() for tensor in problem[:3]]
-    (targets, heads, width), edges, upstream = upstream.shape, len(by_target.edges), upstream.float()
+    """`saved` starts with the fields of the forward pass's Softmax."""
+    nodes = [tensor.float() for tensor in problem[:3]]
+    softmax = saved[: len(Softmax._fields)]
+    upstream = upstream.float()
+    targets, heads, width = upstream.shape
+    edges = len(by_target.edges)
     pack_targets, attend_backward, sum_edges = _backward(heads, width)
-    d_values, d_source, d_target = d_nodes = [empty(*tensor.shape) for tensor in nodes]
-    records, d_raws = empty(targets, RECORD, heads), empty(edges, heads)
-    d_bias = empty(edges * wants_bias)
 
-    run_rows(pack_targets, range(targets + 1), addresses_of(scores, upstream, *softmax, records))
+    records = empty(targets, RECORD, heads)
+    run_rows(pack_targets, range(targets + 1), addresses_of(nodes[2], upstream, *softmax, records))
+
+    d_values, d_source, d_target = (empty(*tensor.shape) for tensor in nodes)
+    d_raws = empty(edges, heads)
+    d_bias = empty(edges if wants_bias else 0)
     addresses = addresses_of(upstream, records, d_values, d_source, d_raws)
     _run(attend_backward, by_source, _inputs(problem, nodes), addresses, d_bias.numpy())
     _run(sum_edges, by_target, *addresses_of(d_raws, d_target))
-    pairs = zip([*d_nodes, d_bias], problem[:4], strict=True)
-    return Gradients._make(None if given is None else gradient.to(given.dtype) for gradient, given in pairs)
+    return Gradients(
+        d_values.to(problem.values.dtype),
+        d_source.to(problem.source_scores.dtype),
+        d_target.to(problem.target_scores.dtype),
+        d_bias.to(problem.bias.dtype) if wants_bias and problem.bias is not None else None,
+    )

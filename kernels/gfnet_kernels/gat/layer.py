@@ -29,7 +29,28 @@ def _refuse_unsupported(options: dict[str, Any]) -> None:
 
 
 class GATConv(nn.Module):
-    """Graph attention (Veličković et al., 2018) on the fused operator."""
+    """Graph attention (Veličković et al., 2018) on the fused operator.
+
+    Args:
+        in_channels: the width of a node's features or, for a bipartite graph, of a source's and a target's.
+        out_channels: the width of one head's output.
+        heads: how many heads attend.
+        concat: whether the heads' outputs are laid side by side, and not averaged.
+        negative_slope: LeakyReLU's slope below zero.
+        dropout: the chance that an attention weight is dropped in training.
+        add_self_loops: whether each node gets exactly one edge from itself.
+        edge_dim: only None, as edges have no features here.
+        fill_value: only "mean", for the same reason.
+        bias: whether a learned vector is added to the output.
+        residual: whether a projection of each target's features is added to its output.
+        implementation: overrides `choose_implementation`.
+        **options: PyG's other options, at their defaults. Any other value raises.
+
+    Example:
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 1, 0]])
+        >>> GATConv(16, 12, heads=8)(torch.randn(3, 16), edge_index).shape
+        torch.Size([3, 96])
+    """
 
     def __init__(
         self,
@@ -56,12 +77,17 @@ class GATConv(nn.Module):
             raise NotImplementedError("GATConv cannot infer in_channels=-1; give the width of the input")
         if min(*self._widths, out_channels, heads) < 1 or not 0 <= dropout < 1:
             raise ValueError("in_channels, out_channels and heads must be positive, and dropout in [0, 1)")
-        self.in_channels, self.out_channels, self.heads, self.concat = in_channels, out_channels, heads, concat
-        self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.heads = heads
+        self.concat = concat
+        self.negative_slope = negative_slope
+        self.dropout = dropout
+        self.add_self_loops = add_self_loops
         self.implementation = implementation
         self._last: tuple[Tensor, Graph] | None = None
 
-        width = out_channels * (heads if concat else 1)
+        width = heads * out_channels if concat else out_channels
         self.att_src = nn.Parameter(torch.empty(1, heads, out_channels))
         self.att_dst = nn.Parameter(torch.empty(1, heads, out_channels))
         self.bias = nn.Parameter(torch.empty(width)) if bias else None
@@ -73,7 +99,8 @@ class GATConv(nn.Module):
 
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
-            bound = (6 / sum(parameter.shape[-2:])) ** 0.5 if parameter.dim() > 1 else 0.0  # Glorot, and a zero bias
+            glorot_bound = (6 / sum(parameter.shape[-2:])) ** 0.5
+            bound = 0.0 if parameter is self.bias else glorot_bound
             nn.init.uniform_(parameter, -bound, bound)
 
     def extra_repr(self) -> str:
@@ -89,10 +116,12 @@ class GATConv(nn.Module):
         *,
         edge_bias: Tensor | None = None,
     ) -> Any:
-        """
+        """The targets' new features: [targets, heads · out_channels], or [targets, out_channels] unless `concat`.
+
         Args:
             x: [nodes, in_channels], or for a bipartite graph the sources' and the targets'.
             edge_index: [2, E], a `Graph`, or a sparse matrix as `Graph.from_adjacency` takes.
+            edge_attr: only None.
             size: the numbers of sources and targets, needed where the targets have no features.
             return_attention_weights: also return the edges [2, E] as used and their weights [E, heads].
             edge_bias: [E], added to the scores after the LeakyReLU. An added self-loop gets zero.
@@ -103,18 +132,20 @@ class GATConv(nn.Module):
         values = self._project(0, sources)
         graph = self._graph(edge_index, size, sources, targets)
         if targets is sources and self._projections[0] == "lin":
-            scores = _scores(values, self.att_src, self.att_dst)
-        elif targets is None:
-            scores = *_scores(values, self.att_src), values.new_zeros(graph.num_targets, self.heads)
+            source_scores, target_scores = _scores(values, self.att_src, self.att_dst)
         else:
-            scores = *_scores(values, self.att_src), *_scores(self._project(1, targets), self.att_dst)
+            (source_scores,) = _scores(values, self.att_src)
+            if targets is None:
+                target_scores = values.new_zeros(graph.num_targets, self.heads)
+            else:
+                (target_scores,) = _scores(self._project(1, targets), self.att_dst)
         if self.add_self_loops:
             graph, edge_bias = _add_self_loops(graph, edge_bias)
 
         result = graph_attention(
             values,
-            scores[0],
-            scores[1],
+            source_scores,
+            target_scores,
             graph,
             edge_bias,
             negative_slope=self.negative_slope,
@@ -128,9 +159,12 @@ class GATConv(nn.Module):
             output = output + self.res(targets)
         if self.bias is not None:
             output = output + self.bias
-        return (output, (graph.edge_index, result[1])) if return_attention_weights else output
+        if return_attention_weights:
+            return output, (graph.edge_index, result[1])
+        return output
 
     def _project(self, side: int, x: Tensor) -> Tensor:
+        """[nodes, heads, out_channels], for the sources (side 0) or the targets (side 1)."""
         check_tensor("x", x, (*x.shape[:1], self._widths[side]), self.att_src.device)
         return getattr(self, self._projections[side])(x).unflatten(1, (self.heads, self.out_channels))
 
@@ -165,7 +199,8 @@ class GATConv(nn.Module):
 def _scores(values: Tensor, *attentions: Tensor) -> tuple[Tensor, ...]:
     """[nodes, H] for each attention vector. One block-diagonal product passes over the values only once."""
     diagonal = torch.eye(values.size(1), dtype=attentions[0].dtype, device=values.device)[:, :, None]
-    weight = (torch.cat(attentions)[:, None] * diagonal).flatten(2).flatten(0, 1)
+    blocks = torch.cat(attentions)[:, None] * diagonal  # [vectors, H, H, D]
+    weight = blocks.flatten(2).flatten(0, 1)
     return nn.functional.linear(values.flatten(1), weight).split(values.size(1), dim=1)
 
 
@@ -174,4 +209,5 @@ def _add_self_loops(graph: Graph, bias: Tensor | None) -> tuple[Graph, Tensor | 
     if bias is None:
         return looped, None
     check_tensor("edge_bias", bias, (graph.num_edges,), graph.device)
-    return looped, torch.cat([bias.index_select(0, kept), bias.new_zeros(min(graph.num_sources, graph.num_targets))])
+    of_loops = bias.new_zeros(min(graph.num_sources, graph.num_targets))
+    return looped, torch.cat([bias.index_select(0, kept), of_loops])

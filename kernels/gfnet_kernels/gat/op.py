@@ -1,13 +1,12 @@
 """The public operator: argument checks and autograd wiring for every implementation."""
 
-from importlib import import_module
-from typing import Any
+from typing import Any, Final
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from gfnet_kernels.dispatch import TUNED, Implementation, check_tensor, resolve
+from gfnet_kernels.dispatch import Implementation, check_tensor, resolve, tuned_module
 from gfnet_kernels.gat import reference
 from gfnet_kernels.gat.problem import Problem, Softmax
 from gfnet_kernels.graph import Graph
@@ -16,24 +15,40 @@ from gfnet_kernels.tracing import opaque
 
 SLOPE = 0.2
 Inputs = list[Tensor | None]  # the tensors of a Problem
+INPUT_COUNT: Final = 5
 
 
-def _forward_shapes(name: str, inputs: Any, *_: Any) -> list[Tensor]:
-    values, _, scores = inputs[:3]
-    shape = *scores.shape, values.size(2)
-    softmax = [values.new_empty(size, dtype=torch.float32) for size in (shape, scores.shape, scores.shape)]
-    return softmax + [values.new_empty(shape)] * (values.dtype != torch.float32)
+def _forward_shapes(name: str, inputs: Any, slope: float, dropout: float, by_target: Any, trains: bool) -> list[Tensor]:
+    values, _, target_scores = inputs[:3]
+    per_head = target_scores.shape
+    per_feature = (*per_head, values.size(2))
+    results = [values.new_empty(shape, dtype=torch.float32) for shape in (per_feature, per_head, per_head)]
+    if values.dtype != torch.float32:
+        results.append(values.new_empty(per_feature))
+    if trains and name == "triton":
+        results += [values.new_empty(shape, dtype=torch.float32) for shape in (per_feature, per_head)]
+    return results
 
 
 @opaque(_forward_shapes)
-def _attend(name: str, inputs: Inputs, slope: float, dropout: float, by_target: list[Tensor]) -> list[Tensor]:
-    """The fields of a Softmax, and for 16-bit values the output in their dtype."""
+def _attend(
+    name: str, inputs: Inputs, slope: float, dropout: float, by_target: list[Tensor], trains: bool
+) -> list[Tensor]:
+    """The fields of a Softmax, for 16-bit values the output in their dtype, and what else the backward pass reads."""
     problem = Problem._make([*inputs, slope, dropout])
-    softmax, output = import_module(f"gfnet_kernels.gat.{TUNED[name]}").forward(problem, Rows(*by_target))
-    return [*softmax] if output is softmax.output else [*softmax, output]
+    softmax, output, extras = tuned_module("gat", name).forward(problem, Rows(*by_target), trains)
+    if output is softmax.output:
+        return [*softmax, *extras]
+    return [*softmax, output, *extras]
 
 
-@opaque(lambda name, inputs, *rest: [torch.empty_like(tensor) for tensor in inputs[: 3 + rest[-1]]])
+def _backward_shapes(name: str, inputs: Any, *others: Any) -> list[Tensor]:
+    wants_bias = others[-1]
+    differentiated = inputs[:4] if wants_bias else inputs[:3]
+    return [torch.empty_like(tensor) for tensor in differentiated]
+
+
+@opaque(_backward_shapes)
 def _attend_backward(
     name: str,
     inputs: Inputs,
@@ -41,41 +56,57 @@ def _attend_backward(
     dropout: float,
     by_target: list[Tensor],
     by_source: list[Tensor],
-    softmax: list[Tensor],
+    saved: list[Tensor],
     upstream: Tensor,
     wants_bias: bool,
 ) -> list[Tensor]:
-    problem, plans = Problem._make([*inputs, slope, dropout]), (Rows(*by_target), Rows(*by_source))
-    kernels = import_module(f"gfnet_kernels.gat.{TUNED[name]}")
-    return [*kernels.backward(problem, *plans, Softmax(*softmax), upstream.contiguous(), wants_bias)[: 3 + wants_bias]]
+    """The gradients of the values, of both scores and, if wanted, of the bias."""
+    problem = Problem._make([*inputs, slope, dropout])
+    kernels = tuned_module("gat", name)
+    gradients = kernels.backward(problem, Rows(*by_target), Rows(*by_source), saved, upstream.contiguous(), wants_bias)
+    return [gradient for gradient in gradients if gradient is not None]
 
 
 class _Fused(torch.autograd.Function):
+    """`by_source` is empty when no gradient is needed."""
+
     @staticmethod
     def forward(
         ctx: Any, name: str, by_target: list, by_source: list, slope: float, dropout: float, *inputs: Any
     ) -> Any:
-        results = _attend(name, list(inputs), slope, dropout, by_target)
-        ctx.save_for_backward(*results[:3], *inputs)
-        ctx.kernels, ctx.constants = name, (slope, dropout, by_target, by_source)
-        ctx.wants_bias = inputs[3] is not None and inputs[3].requires_grad
-        return results[3] if len(results) > 3 else results[0]
+        values, _, _, bias, _ = inputs
+        saved = list(_attend(name, list(inputs), slope, dropout, by_target, len(by_source) > 0))
+        output = saved[0] if values.dtype == torch.float32 else saved.pop(len(Softmax._fields))
+        ctx.save_for_backward(*inputs, *saved)
+        ctx.constants = name, slope, dropout, by_target, by_source
+        ctx.wants_bias = bias is not None and bias.requires_grad
+        return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        saved = list(ctx.saved_tensors)
-        arguments: tuple = ctx.kernels, saved[3:], *ctx.constants, saved[:3], upstream, ctx.wants_bias
-        gradients = _attend_backward(*arguments)
-        return *[None] * 5, *gradients, *[None] * (5 - len(gradients))
+        name, slope, dropout, by_target, by_source = ctx.constants
+        tensors = list(ctx.saved_tensors)
+        inputs = tensors[:INPUT_COUNT]
+        saved = tensors[INPUT_COUNT:]
+        gradients = _attend_backward(
+            name, inputs, slope, dropout, by_target, by_source, saved, upstream, ctx.wants_bias
+        )
+        d_bias = gradients[3] if ctx.wants_bias else None
+        return None, None, None, None, None, *gradients[:3], d_bias, None
+
+
+def _contiguous_inputs(problem: Problem) -> Inputs:
+    return [None if tensor is None else tensor.contiguous() for tensor in problem[:INPUT_COUNT]]
 
 
 def _fused(name: str, problem: Problem, graph: Graph) -> Tensor:
-    inputs: Inputs = [None if tensor is None else tensor.contiguous() for tensor in problem[:5]]
+    inputs = _contiguous_inputs(problem)
     chunked = name == "triton"
     trains = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
+    by_target = list(graph.by_target(chunked))
     by_source = list(graph.by_source(chunked)) if trains else []
-    return _Fused.apply(name, list(graph.by_target(chunked)), by_source, problem.slope, problem.dropout, *inputs)
+    return _Fused.apply(name, by_target, by_source, problem.slope, problem.dropout, *inputs)
 
 
 def _check(values: Tensor, source_scores: Tensor, target_scores: Tensor, bias: Tensor | None, graph: Graph) -> None:
@@ -117,6 +148,11 @@ def graph_attention(
 
     Returns:
         [targets, H, D] in the dtype of `values`. A target without edges gives zero.
+
+    Example:
+        >>> graph = Graph.from_edge_index(torch.tensor([[0, 1, 2], [1, 1, 0]]), num_nodes=3)
+        >>> graph_attention(torch.randn(3, 8, 32), torch.randn(3, 8), torch.randn(3, 8), graph).shape
+        torch.Size([3, 8, 32])
     """
     _check(values, source_scores, target_scores, bias, graph)
     if not 0 <= dropout < 1:
@@ -140,12 +176,18 @@ def attention_parts(
 ) -> Softmax:
     """`graph_attention` with each softmax's peak and total, by which those of several sets of edges can be merged.
 
-    Peak and total mean nothing for a target without edges.
+    It takes the arguments of `graph_attention`, and gives no gradients.
+
+    Returns:
+        The output [targets, H, D], the peak [targets, H] and the total [targets, H]. The last two mean
+        nothing for a target without edges.
     """
     _check(values, source_scores, target_scores, bias, graph)
     name = resolve(implementation, graph.device, values.dtype)
-    inputs: Inputs = [x if x is None else x.contiguous() for x in (values, source_scores, target_scores, bias, None)]
-    if name != "reference":
-        return Softmax(*_attend(name, inputs, SLOPE, 0.0, list(graph.by_target(name == "triton")))[:3])
-    problem = Problem._make([*inputs, SLOPE, 0.0])
-    return Softmax(reference.attend(problem, graph), *reference.exponentials(problem, graph)[1:])
+    problem = Problem(values, source_scores, target_scores, bias, seed=None, slope=SLOPE, dropout=0.0)
+    if name == "reference":
+        _, peak, total = reference.exponentials(problem, graph)
+        return Softmax(reference.attend(problem, graph), peak, total)
+    by_target = list(graph.by_target(chunked=name == "triton"))
+    results = _attend(name, _contiguous_inputs(problem), SLOPE, 0.0, by_target, False)
+    return Softmax(*results[: len(Softmax._fields)])

@@ -10,7 +10,8 @@ from gfnet_kernels.graph import Graph
 
 def exponentials(problem: Problem, graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
     """In fp32 at least: exp(score − peak) of each edge, and each target's peak and total."""
-    sources, targets = graph.sources.long(), graph.targets.long()
+    sources = graph.sources.long()
+    targets = graph.targets.long()
     exact = torch.promote_types(problem.values.dtype, torch.float32)
     raw = problem.source_scores.to(exact)[sources] + problem.target_scores.to(exact)[targets]
     scores = functional.leaky_relu(raw, problem.slope)
@@ -28,11 +29,14 @@ def attention_weights(problem: Problem, graph: Graph) -> Tensor:
     weights = powers / total[graph.targets.long()]
     if problem.seed is None:
         return weights
-    edges, heads = (torch.arange(size, device=graph.device) for size in weights.shape)
-    return weights * (draw(problem.seed, edges[:, None], heads) >= problem.threshold) * problem.keep_scale
+    edges = torch.arange(weights.size(0), device=graph.device)
+    heads = torch.arange(weights.size(1), device=graph.device)
+    kept = draw(problem.seed, edges[:, None], heads) >= problem.threshold
+    return weights * kept * problem.keep_scale
 
 
 def attend(problem: Problem, graph: Graph) -> Tensor:
+    """[targets, H, D]: each target's sum of its sources' values, weighted by attention."""
     values = problem.values
     messages = attention_weights(problem, graph)[..., None] * values[graph.sources.long()]
     sums = messages.new_zeros(graph.num_targets, *values.shape[1:]).index_add(0, graph.targets.long(), messages)

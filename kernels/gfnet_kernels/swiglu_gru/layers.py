@@ -1,5 +1,7 @@
 """Modules with the arguments and state dicts of `torch.nn.GRUCell` and `torch.nn.GRU`."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,13 +19,16 @@ class _Recurrent(nn.Module):
         super().__init__()
         if min(input_size, hidden_size) < 1:
             raise ValueError(f"input_size and hidden_size must be positive, not {input_size} and {hidden_size}")
-        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self.input_size = input_size
+        self.hidden_size = hidden_size
+        self.bias = bias
         self.candidate: Candidate = candidate
         self.implementation = implementation
 
     def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
         for parameter in self.parameters():
-            nn.init.uniform_(parameter, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
+            nn.init.uniform_(parameter, -bound, bound)
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, candidate={self.candidate!r}"
@@ -31,16 +36,34 @@ class _Recurrent(nn.Module):
     def _add_weights(
         self, suffix: str, inputs: int, device: torch.device | str | None, dtype: torch.dtype | None
     ) -> None:
-        for name, shape in zip(Weights._fields, ([inputs], [self.hidden_size], [], []), strict=True):
-            tensor = torch.empty(count_gates(self.candidate) * self.hidden_size, *shape, device=device, dtype=dtype)
-            self.register_parameter(name + suffix, nn.Parameter(tensor) if shape or self.bias else None)
+        products = count_gates(self.candidate) * self.hidden_size
+        for name, columns in (("weight_ih", inputs), ("weight_hh", self.hidden_size)):
+            weight = nn.Parameter(torch.empty(products, columns, device=device, dtype=dtype))
+            self.register_parameter(name + suffix, weight)
+        for name in ("bias_ih", "bias_hh"):
+            bias = nn.Parameter(torch.empty(products, device=device, dtype=dtype)) if self.bias else None
+            self.register_parameter(name + suffix, bias)
 
     def _weights(self, suffix: str) -> Weights:
-        return Weights(*(getattr(self, name + suffix) for name in Weights._fields))
+        return Weights(*[getattr(self, name + suffix) for name in Weights._fields])
 
 
 class SwiGLUGRUCell(_Recurrent):
-    """See `swiglu_gru_cell`. With `candidate="tanh"` it equals `torch.nn.GRUCell`."""
+    """One step of a GRU whose candidate is a SwiGLU. `swiglu_gru_cell` gives the equations.
+
+    Args:
+        input_size: the width of the input.
+        hidden_size: the width of the state.
+        bias: whether the products have biases.
+        device: where the weights are made.
+        dtype: their type.
+        candidate: `swiglu`, `swiglu-unbounded`, or `tanh`, with which it equals `torch.nn.GRUCell`.
+        implementation: overrides `choose_implementation`.
+
+    Example:
+        >>> SwiGLUGRUCell(16, 32)(torch.randn(5, 16), torch.zeros(5, 32)).shape
+        torch.Size([5, 32])
+    """
 
     def __init__(
         self,
@@ -61,13 +84,33 @@ class SwiGLUGRUCell(_Recurrent):
         """[rows, input_size] and [rows, hidden_size], or both without the rows. No state means zeros."""
         if hx is None:
             hx = input.new_zeros(*input.shape[:-1], self.hidden_size)
-        x, h = (input[None], hx[None]) if input.dim() == 1 else (input, hx)
-        state = swiglu_gru_cell(x, h, self._weights(""), self.candidate, self.implementation)
-        return state[0] if input.dim() == 1 else state
+        weights = self._weights("")
+        if input.dim() == 1:
+            return swiglu_gru_cell(input[None], hx[None], weights, self.candidate, self.implementation)[0]
+        return swiglu_gru_cell(input, hx, weights, self.candidate, self.implementation)
 
 
 class SwiGLUGRU(_Recurrent):
-    """The cell along sequences. With `candidate="tanh"` it equals `torch.nn.GRU`."""
+    """`SwiGLUGRUCell` along sequences, which may be padded or packed.
+
+    Args:
+        input_size: the width of the input.
+        hidden_size: the width of the state in each direction.
+        num_layers: how many layers to stack.
+        bias: whether the products have biases.
+        batch_first: whether padded sequences are [sequences, steps, width], and not [steps, sequences, width].
+        dropout: the chance of dropping a feature between two layers.
+        bidirectional: whether to read each sequence backwards too.
+        device: where the weights are made.
+        dtype: their type.
+        candidate: `swiglu`, `swiglu-unbounded`, or `tanh`, with which it equals `torch.nn.GRU`.
+        implementation: overrides `choose_implementation`.
+
+    Example:
+        >>> states, final = SwiGLUGRU(16, 32, bidirectional=True)(torch.randn(7, 5, 16))
+        >>> states.shape, final.shape
+        (torch.Size([7, 5, 64]), torch.Size([2, 5, 32]))
+    """
 
     def __init__(
         self,
@@ -87,35 +130,54 @@ class SwiGLUGRU(_Recurrent):
         super().__init__(input_size, hidden_size, bias, candidate, implementation)
         if num_layers < 1 or not 0 <= dropout <= 1:
             raise ValueError(f"num_layers must be positive and dropout in [0, 1], not {num_layers} and {dropout}")
-        self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, dropout
+        self.num_layers = num_layers
+        self.batch_first = batch_first
+        self.dropout = dropout
         self.bidirectional = bidirectional
-        self._directions = ("", "_reverse")[: 1 + bidirectional]
+        self._directions = ["", "_reverse"] if bidirectional else [""]
         for layer in range(num_layers):
             for direction in self._directions:
-                inputs = hidden_size * len(self._directions) if layer else input_size
+                inputs = hidden_size * len(self._directions) if layer > 0 else input_size
                 self._add_weights(f"_l{layer}{direction}", inputs, device, dtype)
         self.reset_parameters()
 
     def forward(
         self, input: Tensor | PackedSequence, hx: Tensor | None = None
     ) -> tuple[Tensor | PackedSequence, Tensor]:
-        """The last layer's states, laid out as the input is, and the final state of each layer and direction."""
-        if isinstance(input, PackedSequence):
-            data, batch_sizes, order, restore = input
-            states, final = self._layers(data, batch_sizes, int(batch_sizes[0]), hx, order)
-            return PackedSequence(states, batch_sizes, order, restore), final if restore is None else final[:, restore]
-        if input.dim() not in (2, 3):
-            raise ValueError(f"the input must have 2 or 3 dimensions, not shape {list(input.shape)}")
+        """Runs every layer along the sequences.
 
-        batched = input.dim() == 3
-        x = (input.transpose(0, 1) if self.batch_first else input) if batched else input[:, None]
+        Args:
+            input: packed sequences, padded ones (see `batch_first`), or a single one as [steps, input_size].
+            hx: the first states, [layers · directions, sequences, hidden_size]. None means zeros.
+
+        Returns:
+            The last layer's states, laid out as the input is, and the final states in the shape of `hx`.
+        """
+        if isinstance(input, PackedSequence):
+            return self._packed(input, hx)
+        if input.dim() == 2:
+            states, final = self._padded(input[:, None], None if hx is None else hx[:, None])
+            return states[:, 0], final[:, 0]
+        if input.dim() != 3:
+            raise ValueError(f"the input must have 2 or 3 dimensions, not shape {list(input.shape)}")
+        if self.batch_first:
+            states, final = self._padded(input.transpose(0, 1), hx)
+            return states.transpose(0, 1), final
+        return self._padded(input, hx)
+
+    def _packed(self, input: PackedSequence, start: Tensor | None) -> tuple[PackedSequence, Tensor]:
+        data, batch_sizes, order, restore = input
+        sequences = cast(int, batch_sizes[0].item()) if order is None else order.size(0)
+        states, final = self._layers(data, batch_sizes, sequences, start, order)
+        if restore is not None:
+            final = final.index_select(1, restore)
+        return PackedSequence(states, batch_sizes, order, restore), final
+
+    def _padded(self, x: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
         steps, sequences, _ = x.shape
-        start = hx if batched or hx is None else hx[:, None]
-        states, final = self._layers(x.flatten(0, 1), torch.full((steps,), sequences, device="cpu"), sequences, start)
-        if not batched:
-            return states, final[:, 0]
-        states = states.unflatten(0, (steps, sequences))
-        return states.transpose(0, 1) if self.batch_first else states, final
+        batch_sizes = torch.full((steps,), sequences, device="cpu")
+        states, final = self._layers(x.flatten(0, 1), batch_sizes, sequences, start)
+        return states.unflatten(0, (steps, sequences)), final
 
     def _layers(
         self, x: Tensor, batch_sizes: Tensor, sequences: int, start: Tensor | None, order: Tensor | None = None
@@ -126,11 +188,12 @@ class SwiGLUGRU(_Recurrent):
         elif start.shape != shape:
             raise ValueError(f"the state must have shape {list(shape)}, not {list(start.shape)}")
         elif order is not None:
-            start = start[:, order]
+            start = start.index_select(1, order)
         finals = []
-        for layer, own in enumerate(start.chunk(self.num_layers)):
+        for layer, layer_start in enumerate(start.chunk(self.num_layers)):
             weights = [self._weights(f"_l{layer}{direction}") for direction in self._directions]
-            x = functional.dropout(x, self.dropout, self.training and layer > 0)
-            x, final = swiglu_gru_scan(x, batch_sizes, own, weights, self.candidate, self.implementation)
+            if layer > 0:
+                x = functional.dropout(x, self.dropout, self.training)
+            x, final = swiglu_gru_scan(x, batch_sizes, layer_start, weights, self.candidate, self.implementation)
             finals.append(final)
         return x, torch.cat(finals)

@@ -29,14 +29,19 @@ def _write(matrix: tuple, row: int, column: int, vector: Any) -> None:
 
 @_helper
 def _gates(form: tuple, a: tuple, b: tuple, row: int, c: int) -> tuple:
+    """r, z, p, q, σ(p) and the candidate n, for the lanes from column `c`."""
     W, swiglu, bounded = form
     r = sigmoid(_read(a, row, c) + _read(b, row, c))
     z = sigmoid(_read(a, row, c + W) + _read(b, row, c + W))
-    n = p = q = s = _read(a, row, c + 2 * W) + r * _read(b, row, c + 2 * W)
+    p = _read(a, row, c + 2 * W) + r * _read(b, row, c + 2 * W)
+    q = sigmoid_p = n = p  # without a SwiGLU the first two are never read
     if swiglu:
-        q, s = _read(a, row, c + 3 * W) + r * _read(b, row, c + 3 * W), sigmoid(p)
-        n = p * s * q
-    return r, z, p, q, s, tanh(n) if bounded else n
+        q = _read(a, row, c + 3 * W) + r * _read(b, row, c + 3 * W)
+        sigmoid_p = sigmoid(p)
+        n = p * sigmoid_p * q
+    if bounded:
+        n = tanh(n)
+    return r, z, p, q, sigmoid_p, n
 
 
 @simd.kernel()
@@ -65,14 +70,14 @@ def gate_backward(
     for row in range(first, last):
         for piece in range(0, W, LANES):
             c = min(piece, W - LANES)
-            r, z, p, q, s, n = _gates(form, a, b, row, c)
-            g = _read(upstream, row, c)
-            d_z = g * (1 - z) * z * (_read(h, row, c) - n)
-            d_n = g * (1 - z) * (1 - n * n) if bounded else g * (1 - z)
-            d_p = d_n * q * s * (1 + p * (1 - s)) if swiglu else d_n
+            r, z, p, q, sigmoid_p, n = _gates(form, a, b, row, c)
+            d_state = _read(upstream, row, c)
+            d_z = d_state * (1 - z) * z * (_read(h, row, c) - n)
+            d_n = d_state * (1 - z) * (1 - n * n) if bounded else d_state * (1 - z)
+            d_p = d_n * q * sigmoid_p * (1 + p * (1 - sigmoid_p)) if swiglu else d_n
             d_r = d_p * _read(b, row, c + 2 * W)
             if swiglu:
-                d_q = d_n * p * s
+                d_q = d_n * p * sigmoid_p
                 d_r += d_q * _read(b, row, c + 3 * W)
                 _write(d_a, row, c + 3 * W, d_q)
                 _write(d_b, row, c + 3 * W, d_q * r)
@@ -81,4 +86,4 @@ def gate_backward(
                 _write(d_product, row, c + W, d_z)
             _write(d_a, row, c + 2 * W, d_p)
             _write(d_b, row, c + 2 * W, d_p * r)
-            _write(d_h, row, c, g * z)
+            _write(d_h, row, c, d_state * z)

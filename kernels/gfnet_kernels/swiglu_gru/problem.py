@@ -6,6 +6,8 @@ order r, z, p, q, of which the first three are `torch.nn.GRUCell`'s.
 
 from typing import Literal, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 Candidate = Literal["swiglu", "swiglu-unbounded", "tanh"]
@@ -41,6 +43,12 @@ class Scan(NamedTuple):
     bias_hh: Tensor  # [directions, G·W]
     batch_sizes: Tensor  # int64 [steps], on the CPU
 
+    def timetable(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each sequence's length, [sequences], and each step's first row, [steps + 1]."""
+        sizes = self.batch_sizes.numpy()
+        lengths = np.searchsorted(-sizes, -np.arange(self.start.size(1)))
+        return lengths, np.concatenate([[0], sizes.cumsum()])
+
 
 class Trace(NamedTuple):
     """A scan's forward pass."""
@@ -52,11 +60,12 @@ class Trace(NamedTuple):
 
     @classmethod
     def empty(cls, scan: Scan) -> "Trace":
-        shape, new = (*scan.a.shape[:2], scan.start.size(2)), scan.a.new_empty
-        return cls(new(shape), new(scan.start.shape), new(shape), new(scan.a.shape))
+        rows, directions, _ = scan.a.shape
+        states = scan.a.new_empty(rows, directions, scan.start.size(2))
+        return cls(states, scan.a.new_empty(scan.start.shape), torch.empty_like(states), scan.a.new_empty(scan.a.shape))
 
 
-class Slopes(NamedTuple):
+class ProductGradients(NamedTuple):
     """The gradients of both products, and of the state that came in."""
 
     a: Tensor

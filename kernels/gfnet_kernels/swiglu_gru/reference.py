@@ -9,11 +9,16 @@ from gfnet_kernels.swiglu_gru.problem import GATES, Scan, Step
 
 def gate(a: Tensor, b: Tensor, h: Tensor, candidate: str) -> Tensor:
     """The next state, from `a = W x` and `b = U h`."""
-    (a_r, a_z, *a_rest), (b_r, b_z, *b_rest) = a.chunk(GATES[candidate], -1), b.chunk(GATES[candidate], -1)
-    r, z = (a_r + b_r).sigmoid(), (a_z + b_z).sigmoid()
-    n = a_rest[0] + r * b_rest[0]
-    if candidate != "tanh":
-        n = functional.silu(n) * (a_rest[1] + r * b_rest[1])
+    from_x = a.chunk(GATES[candidate], -1)
+    from_h = b.chunk(GATES[candidate], -1)
+    r = (from_x[0] + from_h[0]).sigmoid()
+    z = (from_x[1] + from_h[1]).sigmoid()
+    p = from_x[2] + r * from_h[2]
+    if candidate == "tanh":
+        n = p
+    else:
+        q = from_x[3] + r * from_h[3]
+        n = functional.silu(p) * q
     if candidate != "swiglu-unbounded":
         n = n.tanh()
     return n + z * (h - n)
@@ -21,18 +26,35 @@ def gate(a: Tensor, b: Tensor, h: Tensor, candidate: str) -> Tensor:
 
 def cell(step: Step, candidate: str) -> Tensor:
     a = functional.linear(step.x, step.weight_ih, step.bias_ih)
-    return gate(a, functional.linear(step.h, step.weight_hh, step.bias_hh), step.h, candidate)
+    b = functional.linear(step.h, step.weight_hh, step.bias_hh)
+    return gate(a, b, step.h, candidate)
 
 
 def scan(problem: Scan, candidate: str) -> tuple[Tensor, Tensor]:
-    """Every state, and the final ones."""
-    states, finals = [], []
-    for direction, (h, weight, bias) in enumerate(zip(*problem[1:4], strict=True)):
-        order, own = -1 if direction else 1, []
-        for a in problem.a[:, direction].split(problem.batch_sizes.tolist())[::order]:
-            running = h[: len(a)]
-            own.append(gate(a, functional.linear(running, weight, bias), running, candidate))
-            h = torch.cat([own[-1], h[len(a) :]])
-        states.append(torch.cat(own[::order]))
+    """Every state, and the final ones.
+
+    It pads the sequences to one length, so that no shape depends on the values of `batch_sizes`, as export needs.
+    """
+    rows, directions, _ = problem.a.shape
+    sizes = problem.batch_sizes.to(problem.a.device, non_blocking=True)[:, None]
+    sequence = torch.arange(problem.start.size(1), device=problem.a.device)
+    running = sequence < sizes  # [steps, sequences]
+    row = torch.where(running, sizes.cumsum(0) - sizes + sequence, rows)  # padding gets a spare row
+    padded = functional.pad(problem.a, (0, 0, 0, 0, 0, 1))[row]
+
+    states = []
+    finals = []
+    for direction in range(directions):
+        h = problem.start[direction]
+        steps = list(enumerate(padded[:, :, direction].unbind()))
+        history = {}
+        for step, a in steps if direction == 0 else reversed(steps):
+            b = functional.linear(h, problem.weight_hh[direction], problem.bias_hh[direction])
+            h = torch.where(running[step, :, None], gate(a, b, h, candidate), h)
+            history[step] = h
+        states.append(torch.cat([history[step] for step in sorted(history)]))
         finals.append(h)
-    return torch.stack(states, dim=1), torch.stack(finals)
+
+    places = torch.arange(row.numel(), device=row.device)
+    place_of_row = places.new_zeros(rows + 1).scatter(0, row.flatten(), places)[:rows]
+    return torch.stack(states, dim=1).index_select(0, place_of_row), torch.stack(finals)
