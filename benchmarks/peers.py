@@ -44,6 +44,7 @@ class Padded(nn.Module):
     def compile_layers(self) -> None:
         """Layers share their compiled code, which keeps the cold start to tens of seconds."""
         torch._dynamo.config.recompile_limit = 32  # each encoder has frozen layers, a first tuned one, and the rest
+        torch.fx.experimental._config.use_duck_shape = False  # a length may equal the batch's size by chance
         for encoder in self.encoders:
             for layer in encoder.encoder.layer:
                 layer.compile(dynamic=True)
