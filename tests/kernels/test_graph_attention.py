@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gfnet_kernels import Graph, choose_implementation, graph_attention
+from gfnet_kernels import Graph, choose_implementation, graph_attention, launching
 from gfnet_kernels.dispatch import HAS_TRITON
 from gfnet_kernels.gat.op import attention_parts
 from gfnet_kernels.gat.problem import DRAW_BITS, draw
@@ -36,6 +36,15 @@ GRAPHS = {
     "no edges": (random_edges(3, 2, 0), (3, 2)),
     "no targets": (random_edges(3, 1, 0), (3, 0)),
 }
+
+
+@pytest.fixture
+def few_rounds(monkeypatch):
+    """The interpreter pays for each round of a loop, so there the narrowest programs take more edges in a round."""
+    if not torch.cuda.is_available():
+        for key, settings in launching.TABLE.items():
+            if key.startswith("attend") and key.endswith("/64"):
+                monkeypatch.setitem(settings, "BLOCK_E", 64)
 
 
 def make_inputs(edges, sizes, heads, width, dtype=torch.float32):
@@ -75,13 +84,13 @@ def test_shapes(tuned, heads, width):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision(tuned, dtype):
+def test_half_precision(tuned, few_rounds, dtype):
     inputs = make_inputs(*GRAPHS["hubs"], 2, 8, dtype)
     inputs[0] = inputs[0] + 8  # a shared offset makes <dO, V> and <dO, O> nearly cancel
     check_parity(tuned, *GRAPHS["hubs"], inputs)
 
 
-def test_huge_scores_without_bias(tuned):
+def test_huge_scores_without_bias(tuned, few_rounds):
     values, source, target, _, upstream = make_inputs(*GRAPHS["hubs"], 2, 8)
     # Sixteenths, and a slope of a half, stay exact in fp32 beside 1e4.
     source = (source * 16).round() / 16
@@ -104,7 +113,7 @@ def test_numba_on_any_graph(sources, targets, count, seed, dropout):
     check_parity(NUMBA, edges, (sources, targets), make_inputs(edges, (sources, targets), 3, 7), dropout=dropout)
 
 
-def test_results_repeat_bit_for_bit(tuned):
+def test_results_repeat_bit_for_bit(tuned, few_rounds):
     case = *GRAPHS["hubs"], make_inputs(*GRAPHS["hubs"], 2, 8)
     assert all(map(torch.equal, *(run(tuned.implementation, *case, tuned.device, dropout=0.3) for _ in range(2))))
 
@@ -174,7 +183,7 @@ def test_dropout_draws_are_uniform_and_uncorrelated():
     assert (columns.T.corrcoef() - torch.eye(32)).abs().max() < 0.02
 
 
-def test_hubs_that_meet_the_ends_of_chunks(tuned):
+def test_hubs_that_meet_the_ends_of_chunks(tuned, few_rounds):
     """Hubs that start or end with a chunk, two hubs in one chunk, and a short row across two."""
     degrees = torch.tensor([2 * CHUNK_EDGES, 0, CHUNK_EDGES + 1, CHUNK_EDGES + 1, CHUNK_EDGES, 3])
     targets = torch.repeat_interleave(degrees)
@@ -212,7 +221,7 @@ def test_each_device_gets_its_tuned_kernel():
     assert choose_implementation(torch.device("cpu"), torch.float64).name == "reference"
 
 
-def test_the_parts_of_a_softmax(tuned):
+def test_the_parts_of_a_softmax(tuned, few_rounds):
     edges, sizes = GRAPHS["hubs"]
     *nodes, bias, _ = (x.to(tuned.device) for x in make_inputs(edges, sizes, 3, 5))
     graph = Graph.from_edge_index(edges.to(tuned.device), sizes)
