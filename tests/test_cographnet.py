@@ -137,7 +137,7 @@ def assert_batch_matches(module, data, one):
 
 @pytest.mark.parametrize("candidate", ["swiglu", "tanh"])
 def test_the_word_view_on_a_batch_is_algorithm_1_on_each_document(data, candidate):
-    module = random_module("word", data, candidate=candidate)
+    module = random_module("word", data, candidate=candidate, steps=2)
 
     def one(document):
         graph = module.features.graphs(document.words)

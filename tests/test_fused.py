@@ -86,7 +86,7 @@ def test_the_corpus_view_trains_in_int16_and_answers_as_its_saved_copy(tiny_enco
     logits = model.logits(TEXTS)["corpus"]
     np.testing.assert_array_equal(logits, load_model(tmp_path, CPU).logits(TEXTS)["corpus"])
 
-    monkeypatch.setattr("gfnet.views.corpus.NARROWEST", 999)
+    monkeypatch.setattr("gfnet.views.layers.NARROWEST", 999)
     plain = fit(config, split, ALONE).model
     assert 0 < error(*(each.views["corpus"].network.gat.first_projection.weight for each in (model, plain))) < 1e-3
 

@@ -151,16 +151,26 @@ def test_uncapped_subgraphs_are_the_graph_with_self_loops(documents):
     assert weights_of(batch.graph, [*rows, *(keywords[k] for k in batch.keywords)]) == pytest.approx(expected)
 
 
-def test_sampling_is_capped_and_unbiased():
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_sampling_is_capped_and_unbiased(dropout):
     graph, keywords, _ = build([["w1"]] * 10 + [["w2"]] * 2)
     hub, rng, heard = np.array([keywords.index("w1")]), np.random.default_rng(0), Counter()
-    sampler = KeywordSampler(graph, weighted=False, fanout=3)
-    for _ in range(1000):
+    sampler = KeywordSampler(graph, weighted=False, fanout=3, dropout=dropout)
+    for _ in range(3000):
         sample = sampler.sample(graph.from_documents[0], hub, rng, excluded=np.array([4]))
         assert len(sample.documents) <= 3
         heard.update(weights_of(subgraph_of(sample, 1), ["hub", *sample.documents]))
-    expected = {("hub", source): 1000 for source in ("hub", *range(10)) if source != 4}
+    expected = {("hub", source): 3000 for source in ("hub", *range(10)) if source != 4}
     assert heard == pytest.approx(expected, rel=0.15)
+
+
+@given(corpora, st.sampled_from([None, 100]))
+def test_a_node_that_dropout_hides_is_hidden_from_all_keywords_and_only_under_a_fanout(documents, fanout):
+    graph, keywords, _ = build(documents)
+    sampler = KeywordSampler(graph, weighted=True, fanout=fanout, dropout=0.5)
+    sample = sampler.sample(graph.from_documents[0], np.arange(len(keywords)), np.random.default_rng(0))
+    sending = graph.from_documents[0] if fanout is None else graph.from_documents[0][:, sample.documents]
+    assert len(sample.from_documents.sources) == sending.nnz
 
 
 def test_a_shard_stands_for_all_documents():

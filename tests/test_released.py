@@ -37,4 +37,6 @@ def test_a_released_checkpoint_resumes_to_the_unbroken_runs_model(gfnet, tmp_pat
     monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "copy"))
     gfnet("train", *EXPECTED["checkpoint"]["arguments"], "--out", "checkpoint", "--resume")
     assert_answers_as_released("checkpoint", "checkpoint")
+    recorded = TextClassifier.load("checkpoint").model_.config
+    assert (recorded.word.steps, recorded.corpus.neighbour_dropout) == (2, 0)  # the defaults that it began with
     assert [step["step"] for step in logged_steps("checkpoint")] == list(range(1, 17))  # none was taken twice

@@ -81,13 +81,13 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
         The result of training on the main rank, and None on any other.
     """
     from gfnet.model.folder import save_model
-    from gfnet.training.checkpoints import remove_checkpoints, with_saved_rates
+    from gfnet.training.checkpoints import remove_checkpoints, with_saved_defaults
     from gfnet.training.fit import fit
     from gfnet.training.process_group import join_ranks
 
     overwrite = check_output_folder(arguments)
     if arguments.resume:
-        config = with_saved_rates(config, arguments.out)
+        config = with_saved_defaults(config, arguments.out)
     with join_ranks(config) as ranks:
         if (arguments.zero or config.deepspeed) and not ranks.distributed:
             log.warning("--zero and --deepspeed have no effect in a single process; use the deepspeed launcher")

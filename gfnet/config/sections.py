@@ -42,6 +42,9 @@ class CorpusSettings(Section):
     page: Count = Field(16_384, description="A micro-batch samples from at most this many documents of its part")
     dropout: Share = Field(0.3, description="Dropout on node states")
     attention_dropout: Share = Field(0.1, description="Dropout on attention weights")
+    neighbour_dropout: Share = Field(
+        0.875, description="Share of the nodes that send nothing to keywords in a step, unless `fanout` is `null`"
+    )
     link_dropout: Share = Field(0.5, description="Share of a document's keywords hidden in each step")
 
 
@@ -60,7 +63,7 @@ class GatedSettings(Section):
 class WordSettings(GatedSettings):
     """The `word` view: a gated graph network over a document's words."""
 
-    steps: Count = Field(2, description="Gated steps, which share their weights")
+    steps: Count = Field(1, description="Gated steps, which share their weights")
     window: int = Field(3, ge=2, description="Words in the sliding window")
     position_weights: Literal["distance", "literal", "none"] = Field(
         "distance", description="What ρ is in eq. 1: the gap, or the first word's offset; `none` counts windows"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gfnet.data.ragged import Ragged, offsets_of
+from gfnet.data.ragged import Ragged, offsets_of, owners
 from gfnet.data.store import Store
 from gfnet.features.base import Array
 from gfnet_kernels.planning import GraphPlan, plan_graph
@@ -25,9 +25,8 @@ class DocumentGraphs(NamedTuple):
     """A graph for each document. Each field has a row for each document, and nodes are numbered within it."""
 
     nodes: Ragged  # int32 [nodes, columns]: whatever a view needs to know of each node
-    root_degrees: Ragged  # float32 [nodes]
     edges: Ragged  # int32 [edges, 2]: source and target
-    log_weights: Ragged  # float32 [edges]
+    weights: Ragged  # float32 [edges]
 
     @classmethod
     def of(cls, nodes: Ragged, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> "DocumentGraphs":
@@ -39,30 +38,24 @@ class DocumentGraphs(NamedTuple):
             targets: [edges], likewise. An edge stays within a document.
             weights: [edges], all positive.
         """
-        degrees = np.bincount(targets, weights, minlength=len(nodes.values))
-        root_degrees = np.sqrt(np.where(degrees > 0, degrees, 1)).astype(np.float32)
-
-        document = np.repeat(np.arange(len(nodes)), nodes.lengths)[targets]
+        document = owners(nodes.lengths)[targets]
         order = np.argsort(document, kind="stable")
         edges = np.stack([sources, targets], axis=1) - nodes.offsets[document, None]
         offsets = offsets_of(np.bincount(document, minlength=len(nodes)))
         return cls(
-            nodes,
-            Ragged(root_degrees, nodes.offsets),
-            Ragged(edges[order].astype(np.int32), offsets),
-            Ragged(np.log(weights[order], dtype=np.float32), offsets),
+            nodes, Ragged(edges[order].astype(np.int32), offsets), Ragged(weights[order].astype(np.float32), offsets)
         )
 
     @classmethod
     def stored(cls, pieces: Iterable["DocumentGraphs"], store: Store) -> "DocumentGraphs":
         """The pieces of all ranks, one after the other, in the store's mapped files. All ranks call this together."""
-        columns = ((*(field.values for field in piece), piece.nodes.lengths, piece.edges.lengths) for piece in pieces)
-        nodes, root_degrees, edges, log_weights, node_counts, edge_counts = store.join(columns)
-        node_rows = store.ragged(nodes, node_counts)
-        edge_rows = store.ragged(edges, edge_counts)
-        return cls(
-            node_rows, Ragged(root_degrees, node_rows.offsets), edge_rows, Ragged(log_weights, edge_rows.offsets)
+        columns = (
+            (nodes.values, nodes.lengths, edges.values, edges.lengths, weights.values)
+            for nodes, edges, weights in pieces
         )
+        nodes, node_counts, edges, edge_counts, weights = store.join(columns)
+        edge_rows = store.ragged(edges, edge_counts)
+        return cls(store.ragged(nodes, node_counts), edge_rows, Ragged(weights, edge_rows.offsets))
 
     def take(self, rows: np.ndarray) -> "DocumentGraphs":
         """The graphs of those documents."""
@@ -74,12 +67,13 @@ class DocumentGraphs(NamedTuple):
         sources = self.edges.values[:, 0] + first_nodes
         targets = self.edges.values[:, 1] + first_nodes
         count = len(self.nodes.values)
+        degrees = np.bincount(targets, self.weights.values, minlength=count)
         sizes = self.nodes.lengths
         return GraphBatch(
             plan=plan_graph(sources, targets, count, count, chunked=True, backward=backward),
-            log_weights=self.log_weights.values,
-            root_degrees=self.root_degrees.values[:, None],
-            document_of=np.repeat(np.arange(len(sizes)), sizes),
+            log_weights=np.log(self.weights.values),
+            root_degrees=np.sqrt(np.where(degrees > 0, degrees, 1), dtype=np.float32)[:, None],
+            document_of=owners(sizes),
             sizes=np.maximum(sizes, 1).astype(np.float32)[:, None],
         )
 

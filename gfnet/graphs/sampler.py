@@ -69,11 +69,20 @@ def _number_nodes(leading: np.ndarray, sources: np.ndarray, nodes: int) -> tuple
 
 
 class KeywordSampler(NamedTuple):
-    """Samples at most `fanout` keywords and as many documents for each keyword, or all if that is None."""
+    """Samples the edges that enter some keywords.
+
+    Attributes:
+        graph: the whole corpus graph's keywords and their edges.
+        weighted: whether an edge's weight counts.
+        fanout: the most keywords, and the most documents, that a keyword receives from. None takes every edge.
+        dropout: under a fanout, the share of the nodes that send nothing. A step's cost is mostly that of projecting
+            its distinct nodes, and hiding the same ones from all keywords spares more of those than a lower fanout.
+    """
 
     graph: CorpusGraph
-    weighted: bool  # whether an edge's weight counts
+    weighted: bool
     fanout: int | None = None
+    dropout: float = 0.0
 
     def sample(
         self,
@@ -97,10 +106,10 @@ class KeywordSampler(NamedTuple):
         targets = targets.astype(np.int64)
 
         keyword_degrees = graph.from_keywords.indptr[targets + 1] - graph.from_keywords.indptr[targets]
-        pmi = self._incoming(graph.from_keywords, targets, keyword_starts, keyword_degrees, NOBODY)
+        pmi = self._incoming(graph.from_keywords, targets, keyword_starts, keyword_degrees, NOBODY, rng)
         keywords, keyword_sources = _number_nodes(targets, pmi.sources, len(graph.keywords))
 
-        tfidf = self._incoming(shard, targets, document_starts, graph.frequency[targets], excluded)
+        tfidf = self._incoming(shard, targets, document_starts, graph.frequency[targets], excluded, rng)
         documents, document_sources = _number_nodes(leading.astype(np.int64), tfidf.sources, shard.shape[1])
         return Neighbourhood(
             keywords,
@@ -110,16 +119,23 @@ class KeywordSampler(NamedTuple):
         )
 
     def _incoming(
-        self, matrix: csr_array, rows: np.ndarray, starts: np.ndarray, stand_for: np.ndarray, excluded: np.ndarray
+        self,
+        matrix: csr_array,
+        rows: np.ndarray,
+        starts: np.ndarray,
+        stand_for: np.ndarray,
+        excluded: np.ndarray,
+        rng: np.random.Generator,
     ) -> Edges:
         """A sample of each row's edges, which together weigh as much as `stand_for` edges would."""
         fanout = self.fanout or EVERY_EDGE
-        is_excluded = np.zeros(matrix.shape[1], bool)
+        dropout = self.dropout if self.fanout else 0.0
+        is_excluded = rng.random(matrix.shape[1]) < dropout
         is_excluded[excluded[(excluded >= 0) & (excluded < len(is_excluded))]] = True
         entries, targets = _sample_entries((matrix.indptr, matrix.indices), rows, fanout, starts, is_excluded)
 
         degrees = (matrix.indptr[rows + 1] - matrix.indptr[rows]).astype(np.int64)
-        multiples = np.maximum(stand_for, 1) / np.clip(degrees, 1, fanout)
+        multiples = np.maximum(stand_for, 1) / np.clip(degrees, 1, fanout) / (1 - dropout)
         bias = np.log(multiples).astype(np.float32)[targets]
         if self.weighted:
             bias += np.log(matrix.data[entries])

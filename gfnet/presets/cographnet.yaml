@@ -5,6 +5,7 @@ encoders_by_language:
   other: [google-bert/bert-base-multilingual-cased]
 views: [word, sentence]
 word:
+  steps: 2
   position_weights: literal
   alpha: 0.5
   places: false

@@ -15,6 +15,7 @@ corpus:
   voters: 0
   keyword_vectors: false
   batch_sends: true
+  neighbour_dropout: 0
   link_dropout: 0
 tuning:
   epochs: 60

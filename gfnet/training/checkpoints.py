@@ -49,6 +49,8 @@ FREE_SETTINGS = {
     "as_classes",
     "folds",  # more folds only follow the same earlier ones
 }
+# What checkpoints of formats 1 and 2 were trained with, unless the user chose.
+FORMER_DEFAULTS = {("word", "steps"): 2, ("corpus", "neighbour_dropout"): 0.0}
 ENCODERS = "the encoders' weights"
 
 Tensors = dict[str, Tensor]
@@ -73,26 +75,39 @@ def saved_parts(out: Path) -> int | None:
     return _saved_facts(out).get(_fact_name("parts"))
 
 
-def with_saved_rates(config: Config, out: Path) -> Config:
-    """The settings under which the output folder's checkpoint goes on with the rates that it was started with.
+def with_saved_defaults(config: Config, out: Path) -> Config:
+    """The settings under which the output folder's checkpoint goes on as it was started.
 
-    In a run that an earlier version started, the gated views are at their default rates although the user set
-    `training.learning_rate`. The same command now gives them that rate, and would be refused.
+    The command that started a run in an earlier version may mean other settings today, and would be refused.
     """
     facts = _saved_facts(out)
-    shared_rate = config.training.learning_rate
-    if facts.get(_fact_name("training.learning_rate")) != shared_rate:
+    if not facts:
         return config
-    for view in Config.GATED:
-        section = getattr(config, view)
-        default_rate = type(section)().learning_rate
-        saved_rate = facts.get(_fact_name(f"{view}.learning_rate"))
-        if section.learning_rate == shared_rate and saved_rate == default_rate != shared_rate:
-            if view in config.views:
-                log.info("%s.learning_rate stays at %g, with which the run was started", view, saved_rate)
-            section = section.model_copy(update={"learning_rate": saved_rate})
-            config = config.model_copy(update={view: section})
+    for (name, setting), former in _former_values(config, facts).items():
+        section = getattr(config, name)
+        saved = facts.get(_fact_name(f"{name}.{setting}"), former)
+        if saved == former != getattr(section, setting):
+            if name in config.views:
+                log.info("%s.%s stays at %g, with which the run was started", name, setting, saved)
+            config = config.model_copy(update={name: section.model_copy(update={setting: saved})})
     return config
+
+
+def _former_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
+    """By section and name, what earlier versions gave the settings that this user has not chosen."""
+    values: dict[tuple[str, str], Any] = {
+        (name, setting): former
+        for (name, setting), former in FORMER_DEFAULTS.items()
+        if setting not in getattr(config, name).model_fields_set
+    }
+    # The gated views kept their default rates although the user set `training.learning_rate`.
+    shared_rate = config.training.learning_rate
+    if facts.get(_fact_name("training.learning_rate")) == shared_rate:
+        for view in Config.GATED:
+            section = getattr(config, view)
+            if section.learning_rate == shared_rate:
+                values[view, "learning_rate"] = type(section)().learning_rate
+    return values
 
 
 def remove_checkpoints(out: Path) -> None:

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.sparse import csr_array, eye_array
-from torch import Tensor, nn
+from torch import Tensor
 
 from gfnet.config import Config
-from gfnet.encoders.fused import NARROWEST
 from gfnet.features.base import Array
 from gfnet.features.documents import Documents
 from gfnet.features.keyword_links import CorpusBatch, CorpusFeatures, CorpusSpec, KeywordLinks, Subgraph
@@ -25,16 +24,14 @@ from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
 from gfnet.graphs.local import LocalGraph
 from gfnet.graphs.sampler import NOBODY, KeywordSampler
 from gfnet.graphs.similarity import nearest_keywords
-from gfnet.hardware import arithmetic_on
 from gfnet.progress import log
 from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
 from gfnet.views.exact_pass import exact_pass
 from gfnet.views.gat import KeywordProjections, Messages, TwoLayerGAT
-from gfnet.views.gated import zero_embedding
+from gfnet.views.layers import quickest_linear, zero_embedding
 from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels.dispatch import Implementation
-from gfnet_kernels.transformer.linear import Int16Linear
 
 
 class CorpusNetwork(Network):
@@ -102,9 +99,8 @@ class CorpusTraining(TrainingModule):
         pieces = (self.features.links(data.documents.words.take(rows)) for rows in data.labelled_chunks())
         self.links = KeywordLinks.stored(pieces, data.store)
 
-        # Most of a step is the first projection, on thousands of neighbours.
-        in_int16 = arithmetic_on(self.device, config.precision) == "int16" and sum(data.widths) >= NARROWEST
-        linear = Int16Linear if in_int16 else nn.Linear
+        # Most of a step is the projections, on thousands of nodes.
+        linear = quickest_linear(sum(data.widths), self.device, config.precision)
         self.gat = TwoLayerGAT(spec, config.implementation, settings.dropout, settings.attention_dropout, linear)
         self.normalise = Normalise(data.widths)
         self.normalise.mean.copy_(data.bank.normalise.mean)
@@ -127,7 +123,9 @@ class CorpusTraining(TrainingModule):
         else:  # like new documents, those of the step only receive
             sending = NOBODY
             excluded = position_of[context.step_rows] - shard.positions.start
-        sampler = KeywordSampler(self.local_graph.graph, settings.edge_weights, settings.fanout)
+        sampler = KeywordSampler(
+            self.local_graph.graph, settings.edge_weights, settings.fanout, settings.neighbour_dropout
+        )
         sample = sampler.sample(shard.edges, batch.keywords, context.rng, sending, excluded)
 
         banked = sample.documents[len(sending) :]

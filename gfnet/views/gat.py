@@ -20,7 +20,7 @@ from torch.nn import functional
 from gfnet.features.documents import POSITION_BANDS
 from gfnet.features.keyword_links import CorpusBatch, CorpusSpec, Subgraph
 from gfnet.views.base import Output
-from gfnet.views.gated import zero_embedding
+from gfnet.views.layers import zero_embedding
 from gfnet_kernels import Graph, graph_attention
 from gfnet_kernels.dispatch import Implementation
 from gfnet_kernels.dropout import Dropout
@@ -146,7 +146,7 @@ class TwoLayerGAT(nn.Module):
         implementation: of the attention kernel.
         dropout: on the nodes' states.
         attention_dropout: on α.
-        linear: the class of the first projection.
+        linear: the class of the projections.
     """
 
     def __init__(
@@ -163,7 +163,7 @@ class TwoLayerGAT(nn.Module):
         self.dropout = Dropout(dropout)
         self.first_projection = linear(sum(spec.widths), hidden)
         self.first_layer = layer(spec.heads, spec.hidden_width, attention_dropout, implementation)
-        self.second_projection = nn.Linear(hidden, spec.heads * spec.output_width)
+        self.second_projection = linear(hidden, spec.heads * spec.output_width)
         self.second_layer = layer(spec.heads, spec.output_width, attention_dropout, implementation)
         self.head = nn.Linear(spec.output_width, spec.classes)
         self.position_bias = zero_embedding(POSITION_BANDS, 1) if spec.places else None

@@ -55,8 +55,3 @@ def _maxima(values: Tensor, document_of: Tensor, documents: int) -> Tensor:
     numbers = torch.arange(1, nodes + 1, device=values.device, dtype=torch.int32)[:, None]  # 0 is for no node
     winners = torch.zeros_like(maxima, dtype=torch.int32).scatter_reduce(0, index, numbers * is_maximum, "amax")
     return torch.cat([values.new_zeros(1, width), values]).gather(0, winners.long())
-
-
-def zero_embedding(rows: int, width: int) -> nn.Embedding:
-    """A table of learned vectors that start from zero."""
-    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=False)

@@ -15,7 +15,8 @@ from gfnet.features.normalise import standardise
 from gfnet.features.word_graphs import WordBatch, WordFeatures, WordSpec, word_batch
 from gfnet.features.word_vectors import read_word_vectors
 from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
-from gfnet.views.gated import Readout, aggregate, zero_embedding
+from gfnet.views.gated import Readout, aggregate
+from gfnet.views.layers import quickest_linear, zero_embedding
 from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRUCell
@@ -96,7 +97,8 @@ class WordTraining(TrainingModule):
 
         spec = self.features.spec
         self.register_buffer("pretrained", self._pretrained_vectors(settings.vectors, data), persistent=False)
-        self.projection = nn.Linear(self.pretrained.size(1), spec.width)
+        inputs = self.pretrained.size(1)
+        self.projection = quickest_linear(inputs, self.device, config.precision)(inputs, spec.width)
         self.word_vectors = zero_embedding(spec.terms, spec.width) if settings.learned and spec.terms else None
         self.gnn = GatedGraphNetwork(spec, config.implementation, settings.dropout)
 
