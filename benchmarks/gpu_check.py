@@ -54,6 +54,7 @@ TESTS = {
         f"{file.stem.removeprefix('test_').replace('_', '-')}-tests": _pytest(file)
         for file in sorted(KERNEL_TESTS.glob("test_transformer*.py"))
     },
+    "encoder-tests": _pytest("tests/test_triton_encoders.py"),
     "flash-tests": _pytest("tests/test_flash.py"),
     "short-run": ["benchmarks.short_run"],
 }
@@ -138,7 +139,9 @@ def main() -> None:
         if kernels is not None:
             passed.append(kernels.finish(limit(KERNELS_SHARE if "tuning" in options.only else 1)))
         if "tuning" in options.only:
-            passed.append(start("tuning", ["benchmarks.end_to_end", "tuning", *rehearse]).finish(limit(1)))
+            passed.append(
+                start("tuning", ["benchmarks.end_to_end", "tuning", "--out", str(out), *rehearse]).finish(limit(1))
+            )
     finally:  # each step has its own process group, which Ctrl-C does not reach
         pool.shutdown(wait=False, cancel_futures=True)
         for step in started:

@@ -29,7 +29,7 @@ corpora = st.lists(st.lists(st.sampled_from(WORDS), max_size=25), min_size=1, ma
 
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
-    monkeypatch.setattr("gfnet.data.store.BLOCK_WORDS", (400, 400))
+    monkeypatch.setattr("gfnet.data.store.CHUNK_WORDS", (400, 400))
     monkeypatch.setattr("gfnet.graphs.pmi.OCCURRENCES_AT_ONCE", 30)
 
 

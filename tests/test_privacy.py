@@ -47,7 +47,7 @@ def test_sorting_the_vocabulary_changes_no_answer(encoders, make_rows, monkeypat
     estimator = TextClassifier(encoders=encoders, epochs=1, settings={"folds": 1, "lexical.ngrams": 3})
     ordered = clone(estimator).fit(texts, labels).model_
     monkeypatch.setattr(View, "renumbered", lambda view, *_: view)
-    monkeypatch.setattr("gfnet.features.words.Vocabulary.published", lambda vocabulary, _: (vocabulary, None))
+    monkeypatch.setattr("gfnet.features.words.Vocabulary.restricted", lambda vocabulary, _: (vocabulary, None))
     as_trained = estimator.fit(texts, labels).model_
     assert ordered.vocabulary.words != as_trained.vocabulary.words
     for name, logits in ordered.logits(texts).items():

@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.timing import RACE, load_texts, print_table, race
 from gfnet.config import GraphSettings
-from gfnet.data.ragged import Ragged, offsets_of, owners, places, runs_from
+from gfnet.data.ragged import Ragged, offsets_of, owners, positions_in_rows, runs_from
 from gfnet.features.chunks import ChunkedCorpus
 from gfnet.features.words import STOP_WORDS
 from gfnet.graphs.corpus import build_corpus_graph
@@ -27,7 +27,7 @@ def sparse_products(texts: list[str]) -> object:
     vectoriser = TfidfVectorizer(analyzer=iter, min_df=SETTINGS.min_documents, dtype=np.float32)
     tfidf = vectoriser.fit_transform(documents)
     lengths = np.diff(tfidf.indptr)
-    best = np.lexsort((-tfidf.data, owners(lengths)))[places(lengths) < SETTINGS.keywords_per_document]
+    best = np.lexsort((-tfidf.data, owners(lengths)))[positions_in_rows(lengths) < SETTINGS.keywords_per_document]
     keywords = np.unique(tfidf.indices[best])
 
     numbers = {word: number for number, word in enumerate(vectoriser.get_feature_names_out()[keywords])}
@@ -35,7 +35,9 @@ def sparse_products(texts: list[str]) -> object:
     counts = np.maximum(1, tokens.lengths - SETTINGS.window + 1)
     document = owners(counts)
     sizes = tokens.lengths.clip(0, SETTINGS.window)[document]
-    windows = Ragged(tokens.values[runs_from(tokens.offsets[document] + places(counts), sizes)], offsets_of(sizes))
+    windows = Ragged(
+        tokens.values[runs_from(tokens.offsets[document] + positions_in_rows(counts), sizes)], offsets_of(sizes)
+    )
     windows = windows.where(windows.values >= 0)
     holds = csr_array((np.ones(len(windows.values), np.float32), windows.values, windows.offsets))
     holds.sum_duplicates()

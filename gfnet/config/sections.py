@@ -23,7 +23,9 @@ class GraphSettings(Section):
     keyword_edges: Literal["pmi", "similarity"] = Field(
         "pmi", description="What links keywords: PMI, or their vectors' cosine"
     )
-    neighbours: Count | None = Field(16, description="A keyword hears this many of its best; `null` for all, with PMI")
+    neighbours: Count | None = Field(
+        16, description="A keyword receives from this many of its best; `null` for all, with PMI"
+    )
 
 
 class CorpusSettings(Section):

@@ -28,7 +28,7 @@ def runs_from(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def places(lengths: np.ndarray) -> np.ndarray:
+def positions_in_rows(lengths: np.ndarray) -> np.ndarray:
     """The position of each flat element within its row: lengths [2, 0, 3] give [0, 1, 0, 1, 2]."""
     return runs_from(0, lengths)
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from gfnet.distributed import Ranks
 
 SCRATCH = ".gfnet-scratch"
-BLOCKS = 256  # that a corpus is cut into, as far as `BLOCK_WORDS` allows
-BLOCK_WORDS = 2**18, 2**20  # the least and the most in a block
+CHUNKS = 256  # that a corpus is cut into, as far as `CHUNK_WORDS` allows
+CHUNK_WORDS = 2**18, 2**20  # the least and the most in a chunk
 DOCUMENT_WORDS = 128  # each document counts as this much longer than it is
 PAGE = 2**16  # bytes: the largest memory page of x86, Arm and Power servers
 
@@ -62,7 +62,7 @@ class Store:
         folder: for the files. Several ranks need one that they share. By default, the system's temporary folder.
 
     Example:
-        >>> [numbers] = Store().own([np.arange(size)] for size in (2, 3))
+        >>> [numbers] = Store().local([np.arange(size)] for size in (2, 3))
         >>> numbers.tolist()
         [0, 1, 0, 1, 2]
     """
@@ -81,32 +81,32 @@ class Store:
 
         return ALONE
 
-    def blocks(self, rows: np.ndarray, documents: Ragged) -> list[np.ndarray]:
-        """This rank's share of the rows, in at least one block. The blocks are the same for any number of ranks.
+    def local_chunks(self, rows: np.ndarray, documents: Ragged) -> list[np.ndarray]:
+        """This rank's share of the rows, in at least one chunk. The chunks are the same for any number of ranks.
 
         Args:
             rows: numbers of documents.
-            documents: the words of all documents, whose lengths decide where the blocks end.
+            documents: the words of all documents, whose lengths decide where the chunks end.
         """
         lengths = documents.offsets[rows + 1] - documents.offsets[rows]
         costs = lengths + DOCUMENT_WORDS
-        budget = np.clip(costs.sum() // BLOCKS, *BLOCK_WORDS)
-        blocks = cut(rows, costs, int(budget))
+        budget = np.clip(costs.sum() // CHUNKS, *CHUNK_WORDS)
+        chunks = cut(rows, costs, int(budget))
 
         ranks = self.ranks
-        first = math.ceil(len(blocks) * ranks.rank / ranks.size)
-        end = math.ceil(len(blocks) * (ranks.rank + 1) / ranks.size)
-        return blocks[first:end] or [rows[:0]]
+        first = math.ceil(len(chunks) * ranks.rank / ranks.size)
+        end = math.ceil(len(chunks) * (ranks.rank + 1) / ranks.size)
+        return chunks[first:end] or [rows[:0]]
 
-    def own(self, pieces: Pieces) -> list[np.ndarray]:
+    def local(self, pieces: Pieces) -> list[np.ndarray]:
         """Each column's pieces end to end, for this rank alone, in files without names. There is at least one piece."""
         with self._spooled(pieces) as columns:
             return [column.mapped() for column in columns]
 
     def join(self, pieces: Pieces) -> list[np.ndarray]:
-        """As `own`, but each column has the rows of all ranks in order. A rank reads only the pages that it needs."""
+        """As `local`, but each column has the rows of all ranks in order. A rank reads only the pages that it needs."""
         if self.ranks.size == 1:
-            return self.own(pieces)
+            return self.local(pieces)
         with self._spooled(pieces) as columns:
             row_counts = np.array(self.ranks.all_gather([column.rows for column in columns]))  # [ranks, columns]
             joined = []
@@ -114,14 +114,14 @@ class Store:
                 joined.append(self._join_column(column, offsets_of(counts)))
             return joined
 
-    def join_rows(self, blocks: Iterable[Ragged]) -> Ragged:
-        """The rows of every rank's blocks, in order."""
-        values, lengths = self.join((block.values, block.lengths) for block in blocks)
+    def join_rows(self, chunks: Iterable[Ragged]) -> Ragged:
+        """The rows of every rank's chunks, in order."""
+        values, lengths = self.join((chunk.values, chunk.lengths) for chunk in chunks)
         return self.ragged(values, lengths)
 
     def ragged(self, values: np.ndarray, lengths: np.ndarray) -> Ragged:
         """The values in rows of these lengths, whose offsets are kept in a file."""
-        [offsets] = self.own([[offsets_of(lengths)]])
+        [offsets] = self.local([[offsets_of(lengths)]])
         return Ragged(values, offsets)
 
     @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gfnet.data.ragged import Ragged, places
+from gfnet.data.ragged import Ragged, positions_in_rows
 from gfnet.encoders.backends import can_pack
 from gfnet.encoders.fused import first_position
 from gfnet.encoders.pooling import Groups
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
             room = columns - end % columns
             starts.append(end if length <= room else end + room)
             end = starts[-1] + length
-        return cls(np.repeat(starts, lengths) + places(lengths), -(-end // columns), columns)
+        return cls(np.repeat(starts, lengths) + positions_in_rows(lengths), -(-end // columns), columns)
 
 
 class PackedRow(NamedTuple):
@@ -53,7 +53,7 @@ class PackedRow(NamedTuple):
         spans = np.stack([sequences.offsets[:-1], lengths], axis=1).astype(np.int32)
         return cls(
             ids=sequences.values.astype(np.int64)[None],
-            positions=(places(lengths) + first_position)[None],
+            positions=(positions_in_rows(lengths) + first_position)[None],
             offsets=sequences.offsets.astype(np.int32),
             spans=np.repeat(spans, lengths, axis=0),
             lengths=tuple(lengths.tolist()),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gfnet.data.ragged import Ragged, places
+from gfnet.data.ragged import Ragged, positions_in_rows
 from gfnet_kernels.transformer.attention import Sequences
 from gfnet_kernels.transformer.layer import FrozenLayer, fits
 
@@ -70,7 +70,7 @@ class Int16Bert:
 
     def __call__(self, tokens: Ragged) -> Tensor:
         states = self.words.index_select(0, torch.from_numpy(tokens.values))
-        states += self.positions.index_select(0, torch.from_numpy(places(tokens.lengths)))
+        states += self.positions.index_select(0, torch.from_numpy(positions_in_rows(tokens.lengths)))
         states = functional.layer_norm(states, states.shape[1:], *self.norm, self.epsilon)
         sequences = Sequences(tokens.offsets, self.heads, states.size(1) // self.heads)
         for layer in self.layers:

@@ -13,6 +13,7 @@ from gfnet.errors import first_line
 from gfnet.hardware.memory import is_out_of_memory
 from gfnet.hardware.transfer import to_device
 from gfnet.progress import log
+from gfnet_kernels.launching import check_both_paths
 from gfnet_kernels.parity import TOLERANCE, error
 
 SEQUENCES = 2
@@ -33,7 +34,7 @@ def layers_work(device: torch.device, dtype: torch.dtype, width: int, heads: int
     try:
         with torch.random.fork_rng([]), torch.inference_mode(False), torch.autocast("cuda", enabled=False):
             torch.default_generator.manual_seed(0)
-            share = _largest_error(config, device, dtype) / (2 * TOLERANCE[dtype])
+            share = check_both_paths(lambda: _largest_error(config, device, dtype) / (2 * TOLERANCE[dtype]))
         if share <= 1:
             return True
         fault = f"ours disagree with them, by {share:.3g} times the tolerance"

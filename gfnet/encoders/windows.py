@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gfnet.data.ragged import Ragged, offsets_of, owners, places, runs_from
+from gfnet.data.ragged import Ragged, offsets_of, owners, positions_in_rows, runs_from
 from gfnet.errors import GfnetError
 
 TEXTS_PER_CALL = 2048
@@ -97,7 +97,7 @@ class Windower:
         body, openings = (Ragged.join(call[part] for call in calls) for part in range(2))
         counts = np.maximum(1, -(-body.lengths // self.room))
         document = owners(counts)
-        starts = body.offsets[document] + body.lengths[document] * places(counts) // counts[document]
+        starts = body.offsets[document] + body.lengths[document] * positions_in_rows(counts) // counts[document]
         lengths = np.diff(starts, append=len(body.values))
 
         offsets = offsets_of(lengths + len(self.prefix) + len(self.suffix))
@@ -109,7 +109,7 @@ class Windower:
 
         # A special token counts towards the sentence before it, or else towards the first.
         first = offsets[offsets_of(counts)[:-1]][owners(openings.lengths)]
-        later = (places(openings.lengths) > 0) & (body.lengths[owners(openings.lengths)] > 0)
+        later = (positions_in_rows(openings.lengths) > 0) & (body.lengths[owners(openings.lengths)] > 0)
         document = owners(openings.lengths)[later]
         opening = openings.values[later]
         past = np.where(opening == body.lengths[document], 1, 0)  # it starts after the last token

@@ -52,7 +52,7 @@ class ChunkedCorpus:
     @cached_property
     def local_rows(self) -> list[np.ndarray]:
         """The rows of each of this rank's chunks."""
-        return self.store.blocks(self.rows, self.words)
+        return self.store.local_chunks(self.rows, self.words)
 
     @cached_property
     def frequency(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gfnet.config import GraphSettings
-from gfnet.data.ragged import Ragged, owners, places
+from gfnet.data.ragged import Ragged, owners, positions_in_rows
 from gfnet.features.chunks import ChunkedCorpus
 from gfnet.features.tfidf import count_terms, most_frequent, renumber, tfidf
 from gfnet.features.words import UNKNOWN
@@ -34,7 +34,7 @@ class Keywords:
         is_keyword = keywords != UNKNOWN
         pairs = owners(documents.lengths) << 32 | keywords  # of a document and a keyword
         _, first_occurrence = np.unique(pairs[is_keyword], return_index=True)
-        return places(documents.lengths)[is_keyword][first_occurrence]
+        return positions_in_rows(documents.lengths)[is_keyword][first_occurrence]
 
 
 @compiled()

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gfnet.data.ragged import Ragged, offsets_of, owners, places
+from gfnet.data.ragged import Ragged, offsets_of, owners, positions_in_rows
 from gfnet.data.store import Store
 from gfnet.features.words import SHARED, UNKNOWN
 
@@ -26,7 +26,7 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
     """
     digits = words.values.astype(np.int64) + 1
     is_known = words.values != UNKNOWN
-    positions = places(words.lengths)
+    positions = positions_in_rows(words.lengths)
     keys = np.zeros((len(digits), longest), np.int64)  # column n has the n-grams with n words before the last
     keys[:, 0] = digits
     for n in range(1, longest):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gfnet.config import Candidate, SentenceSettings
-from gfnet.data.ragged import Ragged, owners, places
+from gfnet.data.ragged import Ragged, owners, positions_in_rows
 from gfnet.features.base import Array, Features, Spec
 from gfnet.features.document_graphs import DocumentGraphs, GraphBatch
 from gfnet.features.documents import Documents
@@ -72,7 +72,7 @@ class SentenceFeatures(Features):
 def sentence_batch(sentences: Ragged, graphs: DocumentGraphs, backward: bool) -> SentenceBatch:
     """The network's input for normalised sentences and their graphs, planned for a `backward` pass if need be."""
     counts = sentences.lengths
-    position = places(counts)
+    position = positions_in_rows(counts)
     packed_order = np.lexsort((-np.repeat(counts, counts), position))
     return SentenceBatch(
         graph=graphs.batch(backward),
@@ -108,7 +108,7 @@ def sentence_graphs(sentences: Ragged, position_weights: bool) -> DocumentGraphs
     """
     counts = sentences.lengths
     document = owners(counts**2)
-    target_position, source_position = np.divmod(places(counts**2), counts[document])
+    target_position, source_position = np.divmod(positions_in_rows(counts**2), counts[document])
     sources = sentences.offsets[document] + source_position
     targets = sentences.offsets[document] + target_position
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from gfnet.data.ragged import Ragged, offsets_of, places
+from gfnet.data.ragged import Ragged, offsets_of, positions_in_rows
 from gfnet.features.base import Features, Spec
 from gfnet.features.documents import Documents
 from gfnet.features.normalise import normalise
@@ -32,7 +32,7 @@ class SummaryFeatures(Features):
     def summaries(self, sentences: Ragged) -> np.ndarray:
         """[documents, width]: the sentences summed under CoGraphNet's position gate, with parts of length 1."""
         vectors = normalise(sentences.values, self.mean, self.spec.widths)
-        gates = gated_position(places(sentences.lengths)).astype(np.float32)
+        gates = gated_position(positions_in_rows(sentences.lengths)).astype(np.float32)
         sums = csr_array((gates, np.arange(len(gates)), sentences.offsets)) @ vectors
         for part in np.hsplit(sums, offsets_of(self.spec.widths)[1:-1]):
             part /= np.maximum(np.linalg.norm(part, axis=1, keepdims=True), SHORTEST)

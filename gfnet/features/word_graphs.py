@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from gfnet.config import Candidate, WordSettings
-from gfnet.data.ragged import Ragged, offsets_of, owners, places
+from gfnet.data.ragged import Ragged, offsets_of, owners, positions_in_rows
 from gfnet.features.base import Array, Features, Spec
 from gfnet.features.chunks import ChunkedCorpus
 from gfnet.features.document_graphs import DocumentGraphs, GraphBatch
@@ -112,12 +112,12 @@ def word_graphs(documents: Ragged, spec: WordSpec) -> DocumentGraphs:
     is_known = documents.values != UNKNOWN
     known = documents.where(is_known)
     document = owners(known.lengths)
-    position = places(known.lengths)
+    position = positions_in_rows(known.lengths)
     length = known.lengths[document]
 
     # A node is a distinct pair of a document and a word.
     _, first_occurrence, node = np.unique(document << 32 | known.values, return_index=True, return_inverse=True)
-    first_position = places(documents.lengths)[is_known][first_occurrence]
+    first_position = positions_in_rows(documents.lengths)[is_known][first_occurrence]
     nodes = np.stack([known.values[first_occurrence], position_bands(first_position)], axis=1, dtype=np.int32)
     node_counts = np.bincount(document[first_occurrence], minlength=len(known))
 

@@ -96,10 +96,10 @@ class Vocabulary:
     def learn(cls, texts: Sequence[str]) -> tuple["Vocabulary", Ragged]:
         """The vocabulary of the texts, in order of appearance, and each text's words as its numbers."""
         words, documents = first_words(texts)
-        return cls.spelt(words), documents
+        return cls.with_characters(words), documents
 
     @classmethod
-    def spelt(cls, words: Iterable[str]) -> "Vocabulary":
+    def with_characters(cls, words: Iterable[str]) -> "Vocabulary":
         """The distinct words in order and, if any is in an unspaced script, the characters that `spell_out` needs."""
         terms = list(dict.fromkeys(words))
         unspaced_characters = "".join(filter(_is_unspaced, terms))
@@ -111,7 +111,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
-    def published(self, kept: np.ndarray) -> tuple["Vocabulary", np.ndarray]:
+    def restricted(self, kept: np.ndarray) -> tuple["Vocabulary", np.ndarray]:
         """The vocabulary to save with a model. It is in alphabetical order, which tells nothing of the texts.
 
         Args:

@@ -45,7 +45,7 @@ class Bank:
     ) -> Self:
         """Takes this rank's rows from the `vectors` of the whole corpus, and centres them on the `mean`."""
         pieces = ([normalise(vectors[partition.rows[shard]], mean, widths)] for shard in partition.all_shards)
-        [stored] = store.own(pieces)
+        [stored] = store.local(pieces)
         device = store.ranks.device
         return cls(torch.from_numpy(stored).to(device), Normalise(widths, mean).to(device))
 

@@ -35,7 +35,7 @@ def _document_edges(keywords: Keywords, corpus: ChunkedCorpus, shards: list[np.n
             matrix = keywords.links(corpus.words.take(rows)).T.tocsr()
             yield matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)[None]
 
-    weights, documents, row_offsets = corpus.store.own(pieces())
+    weights, documents, row_offsets = corpus.store.local(pieces())
     bounds = offsets_of(row_offsets[:, -1])
     matrices = []
     for number, rows in enumerate(shards):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gfnet.config import Schedule, TuningSchedule
-from gfnet.data.ragged import places
+from gfnet.data.ragged import positions_in_rows
 from gfnet.distributed import Ranks
 from gfnet.encoders.windows import Excerpts, Windows
 from gfnet.graphs.partition import holders
@@ -51,7 +51,7 @@ def interleave(rows: np.ndarray, part_of: np.ndarray, parts: int) -> np.ndarray:
     by_part = np.argsort(part_of, kind="stable")
     part = part_of[by_part]
     sizes = np.bincount(part_of, minlength=parts)
-    progress = (places(sizes) + (part + 0.5) / parts) / sizes[part]  # through its part, from 0 to 1
+    progress = (positions_in_rows(sizes) + (part + 0.5) / parts) / sizes[part]  # through its part, from 0 to 1
     return rows[by_part[np.argsort(progress, kind="stable")]]
 
 

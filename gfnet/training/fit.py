@@ -144,7 +144,7 @@ class Trainer:
         logits = join_logits(fold_logits)
         labels = plan.labels[np.concatenate(plan.folds)]
         fusion = Fusion.fit(logits, labels, plan.class_bias)
-        vocabulary, numbers = self.corpus.vocabulary.published(self._shared_words(fold))
+        vocabulary, numbers = self.corpus.vocabulary.restricted(self._shared_words(fold))
         model = Model(
             classes=plan.classes,
             vocabulary=vocabulary,

@@ -98,9 +98,9 @@ class Texts:
                     from_training = len(local_numbers)
                 yield numbers[documents.values], documents.lengths
 
-        values, lengths = store.own(pieces())
+        values, lengths = store.local(pieces())
         local_words = list(local_numbers)
-        vocabulary = Vocabulary.spelt(chain(*store.ranks.all_gather(local_words[:from_training])))
+        vocabulary = Vocabulary.with_characters(chain(*store.ranks.all_gather(local_words[:from_training])))
 
         table = vocabulary.translate(local_words)
         local = Ragged(values, offsets_of(lengths))

@@ -73,7 +73,7 @@ class EncoderTraining(TrainingModule):
                 yield np.hsplit(vectors, offsets_of(data.widths)[1:-1])
 
         targets = [torch.from_numpy(data.labels[rows]).to(self.device) for rows in chunks]
-        for head, part in zip(self.network.heads, data.store.own(pieces()), strict=True):
+        for head, part in zip(self.network.heads, data.store.local(pieces()), strict=True):
             inputs = torch.from_numpy(part).to(self.device).split([len(rows) for rows in chunks])
             examples = list(zip(inputs, targets, strict=True))
             weight, bias = fit_logistic(examples, data.task, len(data.labelled), data.classes, self.c, data.ranks)

@@ -93,4 +93,4 @@ class TrainingSet:
 
     def labelled_chunks(self) -> list[np.ndarray]:
         """This rank's share of the labelled rows, in chunks. The ranks' shares follow each other in order."""
-        return self.store.blocks(self.labelled, self.documents.words)
+        return self.store.local_chunks(self.labelled, self.documents.words)

@@ -5,6 +5,7 @@ second way to run a kernel. A fixed table keeps results the same from run to run
 """
 
 import json
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,14 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any
     stream = torch._C._cuda_getCurrentRawStream(device)
     binary[(*grid, 1, 1)](*plain_arguments, *named_arguments, stream=stream)
     return binary
+
+
+def check_both_paths(share_of_tolerance: Callable[[], float]) -> float:
+    """Runs a check that passes at 1 or less. On a real GPU a pass is repeated, since later launches skip Triton."""
+    share = share_of_tolerance()
+    if share <= 1 and _BINARIES:
+        return share_of_tolerance()
+    return share
 
 
 def _through_triton(kernel: Any, grid: tuple[int, ...], arguments: tuple, constants: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 import torch
 
 from gfnet_kernels.dispatch import Implementation
+from gfnet_kernels.launching import check_both_paths
 from gfnet_kernels.parity import shares_of_tolerance
 from gfnet_kernels.samples import attention, cell, scan
 
@@ -29,4 +30,4 @@ def share_of_tolerance(
     ):
         torch.manual_seed(0)
         case = sample(width, device, dtype, implementation=implementation)
-        return max(shares_of_tolerance(*case).values())
+        return check_both_paths(lambda: max(shares_of_tolerance(*case).values()))

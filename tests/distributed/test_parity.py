@@ -94,7 +94,7 @@ def train(folder, name, ranks, *layers):
         return make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0)
 
     with (
-        mock.patch("gfnet.data.store.BLOCK_WORDS", (1500, 1500)),
+        mock.patch("gfnet.data.store.CHUNK_WORDS", (1500, 1500)),
         mock.patch("gfnet.training.rows.CHUNK_BYTES", 4000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):

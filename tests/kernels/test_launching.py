@@ -102,3 +102,11 @@ def test_a_remembered_binary_is_not_used_for_other_arguments():
     expected = cell(x.clone())
     for rows in (x.clone(), x, x):
         torch.testing.assert_close(cell(rows), expected)
+
+
+@pytest.mark.parametrize(
+    ("binaries", "shares", "expected"), [({}, [0.5], 0.5), ({"kept": 1}, [0.5, 3.0], 3.0), ({"kept": 1}, [2.0], 2.0)]
+)
+def test_a_check_that_passes_is_repeated_once_binaries_are_launched_directly(monkeypatch, binaries, shares, expected):
+    monkeypatch.setattr(launching, "_BINARIES", binaries)
+    assert launching.check_both_paths(iter(shares).__next__) == expected

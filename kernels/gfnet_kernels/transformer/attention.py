@@ -53,7 +53,9 @@ def _room(longest: int, width: int) -> tuple:
     """Scratch, and the addresses in it of four [longest, width], two [longest, PANEL] and four [width, PANEL]."""
     scratch = np.zeros(longest * (4 * width + 2 * PANEL) + (4 * width + 1) * PANEL, np.float32)
     start = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
-    head, scores, lanes = 4 * longest * width, 4 * longest * PANEL, 4 * width * PANEL
+    head = 4 * longest * width
+    scores = 4 * longest * PANEL
+    lanes = 4 * width * PANEL
     rest = start + 4 * head + 2 * scores
     heads = start, start + head, start + 2 * head, start + 3 * head
     return scratch, heads, (rest - 2 * scores, rest - scores), (rest, rest + lanes, rest + 2 * lanes, rest + 3 * lanes)
@@ -62,7 +64,8 @@ def _room(longest: int, width: int) -> tuple:
 @numba.njit(nogil=True)
 def _soften(scores: int, length: int, mask: int) -> Any:
     """Leaves each lane's softmax times its mask, but not yet divided by the sum. Gives the sums."""
-    peaks, sums = load(scores, 0, PANEL), full(0, PANEL)
+    peaks = load(scores, 0, PANEL)
+    sums = full(0, PANEL)
     for c in range(0, length * PANEL, PANEL):
         peaks = simd.maximum(peaks, load(scores, c, PANEL))
     for c in range(0, length * PANEL, PANEL):
@@ -75,7 +78,8 @@ def _soften(scores: int, length: int, mask: int) -> Any:
 @numba.njit(nogil=True)
 def _soften_backward(scores: int, slopes: int, length: int, mask: int) -> None:
     """Turns the scores into the masked weights, and the gradient of those into the scores' own."""
-    shares, means = 1 / _soften(scores, length, 0), full(0, PANEL)
+    shares = 1 / _soften(scores, length, 0)
+    means = full(0, PANEL)
     for c in range(0, length * PANEL, PANEL):
         kept = shares * load(mask, c, PANEL) if mask else shares
         store(slopes, c, load(slopes, c, PANEL) * load(scores, c, PANEL) * kept)
@@ -90,16 +94,21 @@ def _soften_backward(scores: int, slopes: int, length: int, mask: int) -> None:
 def _forward(
     first: int, last: int, offsets: np.ndarray, form: tuple, scale: float, addresses: tuple, drop: tuple
 ) -> None:
-    (H, D, stride, longest), (qs, ks, vs, outputs), (table, starts) = form, addresses, drop
+    H, D, stride, longest = form
+    qs, ks, vs, outputs = addresses
+    table, starts = drop
     scratch, (keys, values, _, _), (scores, _), (zeros, queries, mixed, _) = _room(longest, D)
     for task in range(first, last):
-        begin, head = offsets[task // H], task % H
-        length, own = offsets[task // H + 1] - begin, 4 * (begin * stride + head * D)
-        _copy(keys, D, ks + own, stride, length, D, scale)
-        _copy(values, D, vs + own, stride, length, D, 1.0)
+        begin = offsets[task // H]
+        head = task % H
+        length = offsets[task // H + 1] - begin
+        head_offset = 4 * (begin * stride + head * D)
+        _copy(keys, D, ks + head_offset, stride, length, D, scale)
+        _copy(values, D, vs + head_offset, stride, length, D, 1.0)
         for query in range(0, length, PANEL):
-            rows, place = min(PANEL, length - query), (begin + query) * H + head
-            _to_lanes(queries, qs + own + 4 * query * stride, stride, rows, D)
+            rows = min(PANEL, length - query)
+            place = (begin + query) * H + head
+            _to_lanes(queries, qs + head_offset + 4 * query * stride, stride, rows, D)
             _times_lanes(scores, (keys, D, 1), queries, length, D, zeros)
             shares = 1 / _soften(scores, length, table + 4 * starts[place] if table else 0)
             _times_lanes(mixed, (values, 1, D), scores, D, length, zeros)
@@ -113,17 +122,22 @@ def _forward(
 def _backward(
     first: int, last: int, offsets: np.ndarray, form: tuple, scale: float, addresses: tuple, drop: tuple
 ) -> None:
-    (H, D, W, longest), (qs, ks, vs, upstream, d_qs, d_ks, d_vs), (table, starts) = form, addresses, drop
+    H, D, W, longest = form
+    qs, ks, vs, upstream, d_qs, d_ks, d_vs = addresses
+    table, starts = drop
     scratch, (keys, values, d_keys, d_values), (scores, slopes), (zeros, queries, d_mixed, d_queries) = _room(
         longest, D
     )
     for task in range(first, last):
-        begin, head = offsets[task // H], task % H
-        length, own = offsets[task // H + 1] - begin, 4 * (begin * W + head * D)
-        _copy(keys, D, ks + own, W, length, D, scale)
-        _copy(values, D, vs + own, W, length, D, 1.0)
+        begin = offsets[task // H]
+        head = task % H
+        length = offsets[task // H + 1] - begin
+        head_offset = 4 * (begin * W + head * D)
+        _copy(keys, D, ks + head_offset, W, length, D, scale)
+        _copy(values, D, vs + head_offset, W, length, D, 1.0)
         for query in range(0, length, PANEL):
-            rows, at = min(PANEL, length - query), own + 4 * query * W
+            rows = min(PANEL, length - query)
+            at = head_offset + 4 * query * W
             mask = table + 4 * starts[(begin + query) * H + head] if table else 0
             _to_lanes(queries, qs + at, W, rows, D)
             _to_lanes(d_mixed, upstream + at, W, rows, D)
@@ -134,8 +148,8 @@ def _backward(
             _from_lanes(d_qs + at, W, d_queries, rows, D)
             for sums, left, right in ((d_keys, slopes, qs + at), (d_values, scores, upstream + at)):
                 product((sums, D), (sums, D) if query else (zeros, 0), (left, PANEL, 1), (right, W, 1), length, D, rows)
-        _copy(d_ks + own, W, d_keys, D, length, D, scale)
-        _copy(d_vs + own, W, d_values, D, length, D, 1.0)
+        _copy(d_ks + head_offset, W, d_keys, D, length, D, scale)
+        _copy(d_vs + head_offset, W, d_values, D, length, D, 1.0)
     simd.keep(scratch)
 
 
@@ -145,7 +159,9 @@ class Sequences:
     def __init__(self, offsets: np.ndarray, heads: int, width: int) -> None:
         if width % PANEL:
             raise ValueError(f"a head's width must be a multiple of {PANEL}, not {width}")
-        self.offsets, self.heads, self.width = offsets.astype(np.int64), heads, width
+        self.offsets = offsets.astype(np.int64)
+        self.heads = heads
+        self.width = width
         lengths = np.diff(self.offsets)
         self.longest = int(lengths.max(initial=0))
         self.work = np.cumsum(np.append(0, np.repeat(1 + lengths * (lengths + 32) * width // 1600, heads)))
@@ -176,7 +192,8 @@ class _Attention(torch.autograd.Function):
         table, starts = draw_masks(len(q) * q.size(1) * bool(dropout), sequences.longest * PANEL, dropout)
         sequences.run(_forward, q[0].numel(), scale, addresses_of(q, k, v, outputs), (table.data_ptr(), starts.numpy()))
         ctx.save_for_backward(q, k, v, table, starts)
-        ctx.sequences, ctx.scale = sequences, scale
+        ctx.sequences = sequences
+        ctx.scale = scale
         return outputs
 
     @staticmethod

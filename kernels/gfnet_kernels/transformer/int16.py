@@ -66,7 +66,8 @@ def _tile(typing: Any, result: Any, left: Any, right: Any, ahead: Any, bias: Any
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         result, left, right, ahead = (cgutils.unpack_tuple(builder, matrix) for matrix in values[:4])
         bias, pairs, rows = values[4:]
-        number, half = pairs.type, PANEL // 2
+        number = pairs.type
+        half = PANEL // 2
 
         def read(address: Any, index: Any, lanes: int, further: int = 0) -> Any:
             return builder.load(pointer(builder, address, index, lanes, further), align=4)
@@ -101,11 +102,11 @@ def product(result: int, left: tuple, right: tuple, bias: int, rows: int, column
         panel = right[0] + 4 * column * pairs, right[1] + 4 * column
         for row in range(0, rows, ROWS):
             within = row % PANEL
-            own = left[0] + 4 * ((row - within) * pairs + within * left[2]), left[1] + 4 * row, left[2], left[3]
+            tile_rows = left[0] + 4 * ((row - within) * pairs + within * left[2]), left[1] + 4 * row, left[2], left[3]
             ahead = panel[0] + 4 * pairs * (PANEL + row // ROWS * share), share
             _tile(
                 (result + 4 * (row * columns + column), columns),
-                own,
+                tile_rows,
                 panel,
                 ahead,
                 bias + 4 * column,
@@ -118,15 +119,20 @@ def product(result: int, left: tuple, right: tuple, bias: int, rows: int, column
 def quantise_rows(source: int, rows: int, depth: int, words: int, scales: int) -> tuple[int, int, int, int]:
     """From [rows, depth] to rows that lie row by row. The depth is a multiple of 2 × `PANEL`."""
     for row in range(rows):
-        own, even, odd = source + 4 * row * depth, full(0, PANEL), full(0, PANEL)
+        row_address = source + 4 * row * depth
+        even = full(0, PANEL)
+        odd = full(0, PANEL)
         for c in range(0, depth, 2 * PANEL):
-            a, b = load(own, c, PANEL), load(own, c + PANEL, PANEL)
-            even, odd = even + a * a, odd + b * b
+            a = load(row_address, c, PANEL)
+            b = load(row_address, c + PANEL, PANEL)
+            even = even + a * a
+            odd = odd + b * b
         step = math.sqrt(simd.sum_lanes(even + odd) + TINY) / LENGTH
         store(scales, row, full(step, 1))
         factor = full(1 / step, PANEL)
         for c in range(0, depth, 2 * PANEL):
-            a, b = load(own, c, PANEL), load(own, c + PANEL, PANEL)
+            a = load(row_address, c, PANEL)
+            b = load(row_address, c + PANEL, PANEL)
             _store_pairs(words, (row * depth + c) // 2, a * factor, b * factor, 0)
     return words, scales, depth // 2, 1
 
@@ -145,7 +151,8 @@ def quantise_columns(source: int, shape: tuple, first: int, last: int, pairs: in
         store(scales, c, LENGTH / simd.sqrt(load(scales, c, PANEL)))
     for band in range(0, pairs, BAND):
         for c in range(first, last, PANEL):
-            factor, zero = load(scales, c, PANEL), full(0, PANEL)
+            factor = load(scales, c, PANEL)
+            zero = full(0, PANEL)
             for pair in range(band, min(pairs, band + BAND)):
                 a = load(source, 2 * pair * columns + c, PANEL) if 2 * pair < depth else zero
                 b = load(source, (2 * pair + 1) * columns + c, PANEL) if 2 * pair + 1 < depth else zero

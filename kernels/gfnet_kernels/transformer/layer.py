@@ -41,7 +41,8 @@ def _gelu(values: int, count: int) -> None:
     for c in range(0, count, LANES):
         x = maximum(full(-REACH, LANES), load(values, c, LANES))
         near = simd.where_positive(x - REACH, REACH, x)
-        point, total = near * near * (2 / REACH**2) - 1, full(SERIES[0], LANES)
+        point = near * near * (2 / REACH**2) - 1
+        total = full(SERIES[0], LANES)
         for term in SERIES[1:]:
             total = total * point + term
         store(values, c, x * (near * total + 0.5))
@@ -50,7 +51,8 @@ def _gelu(values: int, count: int) -> None:
 @numba.njit(nogil=True)
 def _add_and_normalise(states: int, changes: int, rows: int, width: int, norm: tuple, epsilon: float) -> None:
     for start in range(0, rows * width, width):
-        sums, squares = full(0, PANEL), full(0, PANEL)
+        sums = full(0, PANEL)
+        squares = full(0, PANEL)
         for c in range(start, start + width, PANEL):
             x = load(states, c, PANEL) + load(changes, c, PANEL)
             store(states, c, x)
@@ -67,18 +69,22 @@ def _add_and_normalise(states: int, changes: int, rows: int, width: int, norm: t
 
 @simd.kernel(PANEL)
 def _finish(first: int, last: int, shape: tuple, read: tuple, weights: tuple, biases: tuple, epsilon: float) -> None:
-    (total, W, F), (states, attended) = shape, read
-    floats, words = np.empty(BLOCK * (W + F), np.float32), np.empty(BLOCK * (max(W, F) // 2 + 1), np.float32)
-    changes, end = np.int64(floats.ctypes.data), min(total, last * ROWS)
+    total, W, F = shape
+    states, attended = read
+    floats = np.empty(BLOCK * (W + F), np.float32)
+    words = np.empty(BLOCK * (max(W, F) // 2 + 1), np.float32)
+    changes = np.int64(floats.ctypes.data)
+    end = min(total, last * ROWS)
     inner = changes + 4 * BLOCK * W
     for row in range(first * ROWS, end, BLOCK):
-        rows, own = min(BLOCK, end - row), states + 4 * row * W
+        rows = min(BLOCK, end - row)
+        block = states + 4 * row * W
         multiply_block(changes, attended + 4 * row * W, weights[0], biases[0], (rows, W, W), words)
-        _add_and_normalise(own, changes, rows, W, biases[3:5], epsilon)
-        multiply_block(inner, own, weights[1], biases[1], (rows, W, F), words)
+        _add_and_normalise(block, changes, rows, W, biases[3:5], epsilon)
+        multiply_block(inner, block, weights[1], biases[1], (rows, W, F), words)
         _gelu(inner, rows * F)
         multiply_block(changes, inner, weights[2], biases[2], (rows, F, W), words)
-        _add_and_normalise(own, changes, rows, W, biases[5:7], epsilon)
+        _add_and_normalise(block, changes, rows, W, biases[5:7], epsilon)
     simd.keep(floats)
 
 
@@ -93,9 +99,11 @@ class FrozenLayer:
         """The linear layers are query, key, value, the attention's output, and the two of the feed-forward."""
         weights, biases = zip(*linears, strict=True)
         self.inner, self.width = weights[4].shape
-        square, wide = (self.width, self.width), (self.inner, self.width)
+        square = (self.width, self.width)
+        wide = (self.inner, self.width)
         self.vectors = [x.detach().float().contiguous() for x in (*biases[3:], *norms[0], *norms[1])]
-        self.qkv_bias, self.epsilon = torch.cat(biases[:3]).detach().float(), epsilon
+        self.qkv_bias = torch.cat(biases[:3]).detach().float()
+        self.epsilon = epsilon
         sizes = [len(x) for x in (self.qkv_bias, *self.vectors)]
         if [x.shape for x in weights] != [*[square] * 4, wide, wide[::-1]] or not fits(self.width, self.inner, 1):
             raise ValueError("the weights' shapes are not those of one layer")

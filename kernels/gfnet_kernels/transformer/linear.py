@@ -36,14 +36,14 @@ def work(items: int, products_each: int) -> range:
 
 @simd.kernel(PANEL)
 def _pack_rows(first: int, last: int, source: int, depth: int, words: np.ndarray, scales: int) -> None:
-    own = np.empty((PANEL, depth // 2), np.float32)
+    quantised = np.empty((PANEL, depth // 2), np.float32)
     for panel in range(first, last):
         int16.quantise_rows(
-            source + 4 * panel * PANEL * depth, PANEL, depth, own.ctypes.data, scales + 4 * panel * PANEL
+            source + 4 * panel * PANEL * depth, PANEL, depth, quantised.ctypes.data, scales + 4 * panel * PANEL
         )
         for pair in range(depth // 2):
             for row in range(PANEL):
-                words[panel, pair, row] = own[row, pair]
+                words[panel, pair, row] = quantised[row, pair]
 
 
 @simd.kernel(PANEL)
@@ -53,8 +53,10 @@ def _pack_columns(first: int, last: int, source: int, shape: tuple, pairs: int, 
 
 def pack_rows(matrix: Tensor) -> Panels:
     """The right operand of a product with the transpose of `matrix`, as for a layer's weight."""
-    (rows, depth), matrix = matrix.shape, matrix.detach().contiguous()
-    words, scales = empty(rows // PANEL, depth // 2, PANEL), empty(rows)
+    rows, depth = matrix.shape
+    matrix = matrix.detach().contiguous()
+    words = empty(rows // PANEL, depth // 2, PANEL)
+    scales = empty(rows)
     cost = work(len(words), 32 * PANEL * depth)
     run_rows(_pack_rows, cost, matrix.data_ptr(), depth, words.numpy(), scales.data_ptr())
     return Panels(words, scales)
@@ -80,7 +82,8 @@ def multiply_block(result: int, source: int, right: tuple, bias: int, shape: tup
 @simd.kernel(PANEL)
 def _rows_times(first: int, last: int, shape: tuple, source: int, right: tuple, bias: int, result: int) -> None:
     total, depth, columns = shape
-    scratch, end = np.empty(BLOCK * (depth // 2 + 1), np.float32), min(total, last * int16.ROWS)
+    scratch = np.empty(BLOCK * (depth // 2 + 1), np.float32)
+    end = min(total, last * int16.ROWS)
     for row in range(first * int16.ROWS, end, BLOCK):
         size = min(BLOCK, end - row), depth, columns
         multiply_block(result + 4 * row * columns, source + 4 * row * depth, right, bias, size, scratch)
@@ -90,23 +93,29 @@ def _rows_times(first: int, last: int, shape: tuple, source: int, right: tuple, 
 def _panels_times(first: int, last: int, shape: tuple, left: tuple, right: tuple, zeros: int, result: int) -> None:
     pairs, columns = shape
     for row in range(first * PANEL, last * PANEL, BLOCK):
-        own = left[0] + 4 * row * pairs, left[1] + 4 * row, left[2], left[3]
-        int16.product(result + 4 * row * columns, own, right, zeros, min(BLOCK, last * PANEL - row), columns, pairs)
+        block = left[0] + 4 * row * pairs, left[1] + 4 * row, left[2], left[3]
+        int16.product(result + 4 * row * columns, block, right, zeros, min(BLOCK, last * PANEL - row), columns, pairs)
 
 
 def multiply(x: Tensor, right: Panels, bias: Tensor | None = None) -> Tensor:
     """[rows, depth], contiguous, to [rows, columns]."""
-    (rows, depth), columns = x.shape, len(right.scales)
-    result, bias = empty(rows, columns), torch.zeros(columns) if bias is None else bias.contiguous()
+    rows, depth = x.shape
+    columns = len(right.scales)
+    result = empty(rows, columns)
+    bias = torch.zeros(columns) if bias is None else bias.contiguous()
     cost = work(-(-rows // int16.ROWS), int16.ROWS * depth * columns)
     run_rows(_rows_times, cost, (rows, depth, columns), x.data_ptr(), right.operand, bias.data_ptr(), result.data_ptr())
     return result
 
 
 def _weight_gradient(upstream: Tensor, x: Tensor) -> Tensor:
-    left, right, (depth, columns) = _columns_of(upstream), _columns_of(x), x.shape
-    result, zeros = empty(upstream.size(1), columns), torch.zeros(columns)
-    shape, cost = (left.words.size(1), columns), work(len(left.words), PANEL * depth * columns)
+    left = _columns_of(upstream)
+    right = _columns_of(x)
+    depth, columns = x.shape
+    result = empty(upstream.size(1), columns)
+    zeros = torch.zeros(columns)
+    shape = (left.words.size(1), columns)
+    cost = work(len(left.words), PANEL * depth * columns)
     run_rows(_panels_times, cost, shape, left.operand, right.operand, zeros.data_ptr(), result.data_ptr())
     return result
 
@@ -120,7 +129,9 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), upstream, wanted = ctx.saved_tensors, upstream.contiguous(), ctx.needs_input_grad
+        x, weight = ctx.saved_tensors
+        upstream = upstream.contiguous()
+        wanted = ctx.needs_input_grad
         return (
             multiply(upstream, _columns_of(weight.contiguous())) if wanted[0] else None,
             _weight_gradient(upstream, x) if wanted[1] else None,
