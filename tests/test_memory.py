@@ -22,7 +22,7 @@ TUNED = ["preset=full", "views=encoder"]
         ("training.engine.Engine.backward", ["views=corpus"], "lower training.batch_size from 256"),
         ("encoders.encoder.Encoder.sentence_sums", [], "set tuning.batch_tokens, which also bounds this pass, below"),
         ("encoders.stack.EncoderStack.to", [], "choose smaller encoders"),
-        ("views.vote.Vote.fit", ["views=corpus"], "corpus.voters"),
+        ("views.vote._fit_sharpness", ["views=corpus"], "corpus.voters"),
     ],
 )
 def test_training_names_the_setting(gfnet, train_file, encoders, tmp_path, function, settings, advice):
@@ -39,9 +39,9 @@ def test_training_names_the_setting(gfnet, train_file, encoders, tmp_path, funct
     [
         "encoders.stack.EncoderStack.to",
         "encoders.pretrained.AutoModel.from_pretrained",
-        "views.word.WordView.to",
-        "views.word.WordView.load_state_dict",
-        "views.word.WordView.forward",
+        "views.base.ViewType.assemble",
+        "views.word.WordNetwork.load_state_dict",
+        "views.word.WordNetwork.forward",
         "encoders.encoder.Encoder.sentence_sums",
     ],
 )
