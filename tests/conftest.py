@@ -181,8 +181,12 @@ def train_file(write_csv, make_rows):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, train_file, encoders):
-    """The folder of a `fast` model. Tests that change it work on a copy."""
+def trained(tmp_path_factory, train_file, tiny_encoder):
+    """The folder of a `fast` model. Tests that change it work on a copy.
+
+    It does not use `encoders`, which some folders override, or it would depend on which test asked for it first.
+    """
+    encoders = f"{tiny_encoder('bert')},{tiny_encoder('roberta')}"
     folder = tmp_path_factory.mktemp("trained")
     assert main(["train", str(train_file), "--out", str(folder), "--encoders", encoders, "--set", "folds=1", "-q"]) == 0
     return folder

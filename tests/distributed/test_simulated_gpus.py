@@ -65,7 +65,8 @@ def test_resuming_gives_the_unbroken_runs_bits(folder, stage):
 def test_t4s_repeat_a_step_that_overflows_and_end_where_fp32_does(folder, stage):
     scales = [step["loss_scale"] for step in logged_steps(folder / f"t4-{stage}")]
     assert len(scales) == 16
-    assert 2**10 < min(scales) <= max(scales) < 2**26
+    assert scales[0] == 2**26  # the heads start at zero, so the first step gives the encoders no gradient
+    assert 2**10 < min(scales[1:]) <= max(scales[1:]) < 2**26
     in_fp16, in_fp32 = (change_by_tuning(folder / run, folder / "bert") for run in (f"t4-{stage}", "fp32"))
     assert (in_fp16 - in_fp32).norm() < 0.02 * in_fp32.norm()
 

@@ -59,7 +59,8 @@ def test_a_step_that_overflows_is_repeated_and_the_run_ends_where_fp32_does(
 
     scales = [step["loss_scale"] for step in logged_steps(tmp_path / "auto")]
     assert len(scales) == 16
-    assert 2**10 < min(scales) <= max(scales) < 2**34
+    assert scales[0] == 2**34  # the heads start at zero, so the first step gives the encoders no gradient
+    assert 2**10 < min(scales[1:]) <= max(scales[1:]) < 2**34
     assert "loss_scale" not in logged_steps(tmp_path / "fp32")[0]
     assert (changes["auto"] - changes["fp32"]).norm() < 0.02 * changes["fp32"].norm()
 
