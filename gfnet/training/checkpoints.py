@@ -18,6 +18,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -278,7 +279,8 @@ def _hashes(encoders: Sequence[Encoder]) -> dict[str, list[str]]:
 
 def _check_finite(tensors: Tensors) -> None:
     for tensor in tensors.values():
-        if not tensor.isfinite().all():
+        # The extremes show any NaN or infinity, and take no mask as large as the tensor.
+        if tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
             raise GfnetError("the weights are no longer finite; lower the learning rate")
 
 

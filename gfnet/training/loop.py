@@ -25,6 +25,7 @@ from gfnet.training.schedule import FIRST_LOSS_SCALE, Position, rate_factor
 
 STEPS_TO_DOUBLE_THE_SCALE = 500
 STEPS_BETWEEN_READS = 50  # of the losses on a GPU, since each read makes the host wait for it
+SECONDS_BETWEEN_LOGS = 1  # on a CPU, where logging a small view's every step at once would take a twentieth of it
 LOSSES_SHOWN = 20  # the progress bar shows the mean of this many
 
 
@@ -50,7 +51,7 @@ class Job(NamedTuple):
 
 
 class _Unread(NamedTuple):
-    """A step whose loss is still on the device."""
+    """A step whose loss has not been logged yet."""
 
     step: int
     loss: Tensor
@@ -155,8 +156,11 @@ class Loop:
             loss = self._try_update(step)
 
         self.unread.append(_Unread(position.step, loss, step.tokens))
-        can_run_ahead = self.ranks.device.type != "cpu" and not self.scales_loss
-        if not can_run_ahead or len(self.unread) >= STEPS_BETWEEN_READS:
+        is_due = self.scales_loss or len(self.unread) >= STEPS_BETWEEN_READS
+        if self.ranks.device.type == "cpu":  # where reading the loss makes nothing wait
+            self._check_loss(loss.item(), position.step)
+            is_due = is_due or time.monotonic() - self.read_at > SECONDS_BETWEEN_LOGS
+        if is_due:
             self._read_losses()
         if self.job.on_step is not None:
             self.job.on_step(StepReport(self.job.name, position.step, self.job.sampler.steps_per_epoch, step.tokens))
@@ -210,6 +214,7 @@ class Loop:
             self._check_loss(loss, step.step)
             self.position.losses.append(loss)
             self.metrics.log(self.job.name, step.step, loss=loss, **shared)
+        self.metrics.flush()
         self.unread = []
         self.read_at = now
 

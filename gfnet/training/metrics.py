@@ -45,7 +45,14 @@ class MetricsLogger:
         self._lines.write(json.dumps({"job": job, "step": step, **values}) + "\n")
         scalars = [Summary.Value(tag=f"{job}/{name}", simple_value=value) for name, value in values.items()]
         self._events.write_event(Event(wall_time=time.time(), step=step, summary=Summary(value=scalars)))
-        self._events.flush()
+        if "epoch" in values:
+            self.flush()
+
+    def flush(self) -> None:
+        """Hands the steps that have been logged to the system, so that other programs see them."""
+        if self._lines is not None:
+            self._lines.flush()
+            self._events.flush()
 
     def remember(self, job: str, step: int, **values: float) -> None:
         """Adds an epoch to the job's curve. A resumed run may repeat one, which then replaces the first try."""
@@ -70,7 +77,7 @@ def open_metrics(out: Path | None, resume: bool) -> Iterator[MetricsLogger]:
 
     # `SummaryWriter` writes from a thread, which would die unseen on a full disk and leave the run waiting.
     events = EventsWriter(str(folder / "events"), ".gfnet")
-    with (folder / FILE).open("w" if replaced else "a", buffering=1) as lines, closing(events):
+    with (folder / FILE).open("w" if replaced else "a") as lines, closing(events):
         metrics = MetricsLogger(lines, events)
         if resume:
             for line in (folder / FILE).read_bytes().splitlines():

@@ -17,6 +17,7 @@ from gfnet.features.sentence_graphs import (
 )
 from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
 from gfnet.views.gated import Readout, aggregate
+from gfnet.views.layers import quickest_linear
 from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels import SwiGLUGRU, SwiGLUGRUCell
@@ -29,11 +30,17 @@ class SentenceNetwork(Network):
 
     gru: SwiGLUGRU | SwiGLUGRUCell
 
-    def __init__(self, spec: SentenceSpec, implementation: Implementation | None = None, dropout: float = 0.0) -> None:
+    def __init__(
+        self,
+        spec: SentenceSpec,
+        implementation: Implementation | None = None,
+        dropout: float = 0.0,
+        linear: type[nn.Linear] = nn.Linear,
+    ) -> None:
         super().__init__(spec, implementation)
         width = spec.width
         self.dropout = Dropout(dropout)
-        self.projection = nn.Linear(sum(spec.widths), width)
+        self.projection = linear(sum(spec.widths), width)
         if spec.bidirectional:
             self.gru = SwiGLUGRU(
                 2 * width, width, bidirectional=True, candidate=spec.candidate, implementation=implementation
@@ -78,7 +85,8 @@ class SentenceTraining(TrainingModule):
         chunks = (self.features.normalised(data.documents.sentences.take(rows)) for rows in data.labelled_chunks())
         pieces = (sentence_graphs(sentences, settings.position_weights) for sentences in chunks)
         self.graphs = DocumentGraphs.stored(pieces, data.store)
-        self.network = SentenceNetwork(self.features.spec, config.implementation, settings.dropout)
+        linear = quickest_linear(sum(data.widths), self.device, config.precision)
+        self.network = SentenceNetwork(self.features.spec, config.implementation, settings.dropout, linear)
 
     def collate(self, documents: Documents, context: SamplingContext) -> SentenceBatch:
         sentences = self.features.normalised(documents.sentences.take(context.rows))
