@@ -12,6 +12,7 @@ import torch
 from gfnet.features.base import Array
 from gfnet.graphs.partition import ABSENT
 from gfnet.hardware.transfer import to_device
+from gfnet.launch import ranks_on_this_machine
 from gfnet.training.batches import BatchSampler, StepPlan
 from gfnet.training.joint import Batch, JointModule
 
@@ -76,4 +77,5 @@ class Loader:
 
 def _has_spare_core(device: torch.device) -> bool:
     """On a CPU whose cores torch already keeps busy, another thread only gets in their way."""
-    return device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
+    busy_cores = torch.get_num_threads() * ranks_on_this_machine()
+    return device.type != "cpu" or busy_cores < (os.cpu_count() or 1)
