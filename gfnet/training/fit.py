@@ -27,8 +27,8 @@ from gfnet.solvers.fusion import Fusion
 from gfnet.training import loop
 from gfnet.training.batches import BatchSampler
 from gfnet.training.checkpoints import Checkpoints, identity, saved_parts
+from gfnet.training.deepspeed_engine import try_users_json
 from gfnet.training.encoding import EncodedCorpus, load_encoders
-from gfnet.training.engine import try_users_json
 from gfnet.training.joint import FusedModule, JointModule
 from gfnet.training.metrics import MetricsLogger, open_metrics
 from gfnet.training.rows import Plan, Source, scatter

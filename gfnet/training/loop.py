@@ -17,7 +17,7 @@ from gfnet.errors import GfnetError, Stopped
 from gfnet.progress import log, progress
 from gfnet.training.batches import BatchSampler
 from gfnet.training.checkpoints import Checkpoints, Tensors
-from gfnet.training.engine import make_engine
+from gfnet.training.deepspeed_engine import make_engine
 from gfnet.training.joint import JointModule
 from gfnet.training.loader import Loader, Step
 from gfnet.training.metrics import MetricsLogger, memory_mb

@@ -15,7 +15,7 @@ from gfnet.config import make_config
 from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model
 from gfnet.training import checkpoints
-from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.deepspeed_engine import DeepSpeedEngine
 from gfnet.training.joint import JointModule
 from gfnet.training.zero import adopt_users_json, deepspeed_json
 

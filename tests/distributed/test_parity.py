@@ -22,7 +22,7 @@ from gfnet.errors import Stopped
 from gfnet.graphs.partition import partition
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import save_model
-from gfnet.training.engine import DeepSpeedEngine
+from gfnet.training.deepspeed_engine import DeepSpeedEngine
 from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
 from tests.helpers import NO_PREFETCH
