@@ -1,6 +1,6 @@
 """Encoders on the Triton back end, against transformers' own layers in fp32.
 
-Without a GPU these run on the simulated one, in fp16 and in Triton's interpreter, with a stand-in for CUDA graphs.
+Without a GPU these run on the simulated one, in fp16 and in Triton's interpreter.
 """
 
 import copy
@@ -10,10 +10,8 @@ import sys
 from contextlib import contextmanager
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModel
 
 from gfnet.encoders.backends import Backend, choose_backend
@@ -40,23 +38,6 @@ LONG = ["goal coach striker " * 45, "garlic soup", "goal"]  # two windows, and a
 pytestmark = pytest.mark.skipif(ON_GPU and torch.cuda.get_device_capability() < (8, 0), reason="needs an Ampere card")
 
 
-def record_by_repeating(recorder, work):
-    """Stands in for a CUDA graph. The backward pass empties its list of activations, so that is filled again."""
-    lists = [cell.cell_contents for cell in work.__closure__ if isinstance(cell.cell_contents, list)]
-    contents = [list(each) for each in lists]
-    result = work()
-    kept = tree_leaves(result)
-
-    def replay():
-        for emptied, content in zip(lists, contents, strict=True):
-            emptied[:] = content
-        for old, new in zip(kept, tree_leaves(work()), strict=True):
-            if isinstance(old, torch.Tensor):
-                old.copy_(new)
-
-    return replay, result
-
-
 @contextmanager
 def on_cuda():
     """Gives the simulation, if there is one."""
@@ -72,8 +53,6 @@ def on_cuda():
     }
     with (
         mock.patch.dict(cuda.SETTINGS, few_programs),
-        mock.patch.object(Recorder, "record", record_by_repeating),
-        np.errstate(all="ignore"),  # the stand-in first runs on buffers that nothing has filled
         simulate() as simulation,
     ):
         yield simulation
