@@ -3,13 +3,24 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from gfnet import TextClassifier
 from gfnet.cli.arguments import build_parser
 from gfnet.cli.inputs import read_config
-from gfnet.config import Config, Section, changed_settings, fields, make_config, parse_assignment, register_view_name
+from gfnet.config import (
+    Config,
+    Section,
+    changed_settings,
+    fields,
+    make_config,
+    parse_assignment,
+    register_view_name,
+    scale_to_parts,
+    scaling,
+)
 from gfnet.config.page import with_current_tables
 from gfnet.errors import GfnetError
 
@@ -139,3 +150,38 @@ def test_a_released_checkpoint_resumes_with_the_rates_that_it_had(gfnet, tmp_pat
     gfnet(*command)
     settings = TextClassifier.load("checkpoint").settings
     assert rates_of(make_config(settings)) == [0.01, 5e-3, 1.5e-3]
+
+
+def scaled_tuning(documents, *layers):
+    return scale_to_parts(make_config({"preset": "full"}, *layers), documents).tuning
+
+
+def test_the_batch_grows_with_the_parts_as_far_as_the_corpus_leaves_enough_steps():
+    rng, alone = np.random.default_rng(0), Config().tuning
+    for _ in range(200):
+        parts, documents = int(2 ** rng.uniform(0, 9)), int(10 ** rng.uniform(1, 7))
+        allowed = [size for size in range(64, 32 * parts + 1, 32) if documents / size >= scaling.LEAST_STEPS]
+        tuning = scaled_tuning(documents, {"parts": parts})
+        assert tuning.batch_size == max(allowed, default=32)
+        rate_growth = min(4, (tuning.batch_size / 32) ** 0.5)
+        for rate in ("learning_rate", "encoder_learning_rate"):
+            assert getattr(tuning, rate) == pytest.approx(rate_growth * getattr(alone, rate), rel=5e-3)
+        assert scaled_tuning(documents) == scaled_tuning(documents, {"parts": 1}) == alone
+
+
+@pytest.mark.parametrize(
+    ("assignments", "expected"),
+    [
+        ([], (128, 1e-3, 7e-5)),
+        (["tuning.encoder_learning_rate=3.5e-5"], (128, 1e-3, 3.5e-5)),
+        (["tuning.batch_size=32"], (32, 5e-4, 3.5e-5)),
+        (["tuning.batch_size=512"], (512, 5e-4, 3.5e-5)),
+        (["preset=deep-fusion"], (5, 5e-5, 5e-5)),
+    ],
+)
+def test_what_a_user_or_a_preset_sets_does_not_scale_and_recorded_settings_train_alike(assignments, expected):
+    config = make_config({"preset": "full", "parts": 4}, *map(parse_assignment, assignments))
+    used = scale_to_parts(config, 10**6)
+    assert (used.tuning.batch_size, used.tuning.learning_rate, used.tuning.encoder_learning_rate) == expected
+    recorded = Config.model_validate(used.model_dump(mode="json"))
+    assert scale_to_parts(make_config(changed_settings(recorded)), 10**6).model_dump() == used.model_dump()

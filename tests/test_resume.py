@@ -10,7 +10,9 @@ import torch
 from safetensors.torch import load_file
 from tensorboardX.proto.event_pb2 import Event
 
+from gfnet import TextClassifier
 from gfnet.cli.main import main
+from gfnet.config import Config, scaling
 from gfnet.training import checkpoints
 from gfnet.training.engine import Engine
 
@@ -99,6 +101,22 @@ def test_sigterm_saves_and_resuming_gives_the_unbroken_runs_bits(
     torch.testing.assert_close(weights(tmp_path), weights(unbroken[preset]), rtol=0, atol=0)
     assert (tmp_path / "gfnet.json").read_text() == (unbroken[preset] / "gfnet.json").read_text()
     assert not (tmp_path / "checkpoints").exists()
+
+
+@pytest.mark.parametrize(("least_steps", "expected"), [(1, [64, 7.07e-4]), (100, [32, 5e-4])])
+def test_a_run_resumes_with_the_batch_that_it_began_with(
+    command, at_step, tmp_path, monkeypatch, least_steps, expected
+):
+    """Where no batch can grow, a run begins as those of earlier versions did."""
+    monkeypatch.setattr(scaling, "LEAST_STEPS", least_steps)
+    at_step(9, crash)
+    with pytest.raises(Crash):
+        main(command(tmp_path, "full", "views=encoder", "parts=2"))
+    monkeypatch.setattr(scaling, "LEAST_STEPS", 1)
+    assert main([*command(tmp_path, "full", "views=encoder"), "--resume"]) == 0
+    model = TextClassifier.load(tmp_path).model_
+    assert [model.config.tuning.batch_size, model.config.tuning.learning_rate] == expected
+    assert model.options.pass_tokens == Config(tune=True).pass_tokens
 
 
 def test_a_crash_loses_at_most_the_time_since_the_last_checkpoint(command, interrupted, at_step, tmp_path):

@@ -2,6 +2,7 @@
 
 from gfnet.config.fields import BUILT_IN_VIEWS, Candidate, Kernels, Language, Objective, register_view_name
 from gfnet.config.layers import changed_settings, config_from, make_config, merge, nest, parse_assignment, read_settings
+from gfnet.config.scaling import scale_to_parts
 from gfnet.config.sections import (
     CorpusSettings,
     EncoderSettings,
@@ -45,4 +46,5 @@ __all__ = [
     "parse_assignment",
     "read_settings",
     "register_view_name",
+    "scale_to_parts",
 ]

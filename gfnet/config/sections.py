@@ -121,7 +121,7 @@ class TuningSchedule(Schedule):
     """The schedule on which the encoders train, jointly with the views in `Config.TUNED`."""
 
     epochs: Count = 3
-    batch_size: Count = 32
+    batch_size: Count = Field(32, description="As `training.batch_size`; unless you set it, it grows with `parts`")
     learning_rate: Positive = 5e-4
     encoder_learning_rate: Positive = Field(3.5e-5, description="Peak rate of the encoders' top layers")
     layer_decay: float = Field(0.9, gt=0, le=1, description="Each layer's rate over that of the layer above")

@@ -71,9 +71,17 @@ def has_checkpoint(out: Path) -> bool:
     return (out / FOLDER / LATEST).is_file()
 
 
-def saved_parts(out: Path) -> int | None:
-    """The number of parts of the corpus graph in the output folder's checkpoint, if it has one."""
-    return _saved_facts(out).get(_fact_name("parts"))
+def with_saved_scale(config: Config, out: Path) -> Config:
+    """The settings that keep the parts and the batch of the output folder's checkpoint, on any number of ranks.
+
+    A batch that grew with the parts grows alike again. One that did not is set, since earlier versions grew none.
+    """
+    facts = _saved_facts(out)
+    tuning = config.tuning
+    if facts.get(_fact_name("tuning.batch_size")) == tuning.batch_size:
+        tuning = tuning.model_copy(update={"batch_size": tuning.batch_size})
+    parts = config.parts or facts.get(_fact_name("parts"))
+    return config.model_copy(update={"parts": parts, "tuning": tuning})
 
 
 def with_saved_defaults(config: Config, out: Path) -> Config:

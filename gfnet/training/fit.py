@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gfnet.config import Config
+from gfnet.config import Config, scale_to_parts
 from gfnet.data.duplicates import Seen
+from gfnet.data.labels import is_labelled
 from gfnet.data.store import Store, open_store
 from gfnet.distributed import Ranks
 from gfnet.encoders.options import EncodingOptions
@@ -26,7 +27,7 @@ from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
 from gfnet.training import loop
 from gfnet.training.batches import BatchSampler
-from gfnet.training.checkpoints import Checkpoints, identity, saved_parts
+from gfnet.training.checkpoints import Checkpoints, identity, with_saved_scale
 from gfnet.training.deepspeed_engine import try_users_json
 from gfnet.training.encoding import EncodedCorpus, load_encoders
 from gfnet.training.joint import FusedModule, JointModule
@@ -84,11 +85,10 @@ def fit(
         if ranks.distributed and config.deepspeed is not None:
             config = adopt_users_json(config)
             try_users_json(config, ranks)
-        parts = config.parts
-        if parts is None and out is not None and resume:
-            parts = ranks.on_main_rank(partial(saved_parts, out))
+        if out is not None and resume:
+            config = ranks.on_main_rank(partial(with_saved_scale, config, out))
         kernels = choose_kernels(config.kernels, ranks)
-        config = config.model_copy(update={"parts": parts or ranks.size, "kernels": kernels})
+        config = config.model_copy(update={"parts": config.parts or ranks.size, "kernels": kernels})
         with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
             return _fit_in(store, config, source, out, resume, on_step)
 
@@ -103,11 +103,23 @@ def _fit_in(store: Store, config: Config, source: Source, out: Path | None, resu
     kernels = config.implementation or choose_implementation(ranks.device).name
     log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
 
-    checkpoints = Checkpoints(out, identity(config) | plan.identity, encoders.members, ranks, resume)
+    plan = _scaled(plan)  # the encoders keep the settings from before, so that a rank's calls grow no larger
+    checkpoints = Checkpoints(out, identity(plan.config) | plan.identity, encoders.members, ranks, resume)
     corpus = EncodedCorpus(texts, encoders, config)
     # The metrics open last, so that a run which cannot start leaves those of the one before.
     with open_metrics(out if ranks.rank == 0 else None, resume) as metrics:
         return Trainer(plan, corpus, checkpoints, metrics, on_step).fit(seen)
+
+
+def _scaled(plan: Plan) -> Plan:
+    """The plan with the batch and the rates that suit its parts."""
+    documents = int(is_labelled(plan.labels).sum()) - len(plan.folds[0])
+    config = scale_to_parts(plan.config, documents)
+    if config.tune and config.parts != 1:
+        tuning = config.tuning
+        message = "for %d parts: tuning.batch_size=%d tuning.learning_rate=%g tuning.encoder_learning_rate=%g"
+        log.info(message, config.parts, tuning.batch_size, tuning.learning_rate, tuning.encoder_learning_rate)
+    return plan._replace(config=config)
 
 
 class Trainer:
@@ -149,7 +161,7 @@ class Trainer:
             classes=plan.classes,
             vocabulary=vocabulary,
             encoders=self.corpus.encoders,
-            options=EncodingOptions.of(self.config),
+            options=EncodingOptions.of(self.corpus.config),
             ensemble=ensemble.renumbered(numbers),
             fusion=fusion,
             decision=Decision.fit(self.config, fusion, fusion.scores(logits), labels, plan.labels),
