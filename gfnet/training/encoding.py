@@ -44,13 +44,17 @@ class EncodedCorpus:
         self.documents = Documents(words, terms, encoded.vectors.numpy(), encoded.sentences)
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, list[int]]:
-        """The vectors [words, sum of widths] of single words, and the encoders' widths. Each is encoded once a run."""
+        """The vectors [words, sum of widths] of single words, and the encoders' widths. Each is encoded once a run.
+
+        One rank may call this alone, for words that all have asked for before.
+        """
         store = self.texts.store
         if not self._word_encoders.members:
             self._word_encoders = load_encoders(self.config.encoders, self.config, store.ranks.device)
         new = [word for word in words if word not in self._word_vectors]
-        encoded = Texts.of_main_rank(new, store).encode(self._word_encoders, "words", self._uses_cache, False)
-        self._word_vectors.update(zip(new, encoded.vectors.numpy(), strict=True))
+        if new:
+            encoded = Texts.of_main_rank(new, store).encode(self._word_encoders, "words", self._uses_cache, False)
+            self._word_vectors.update(zip(new, encoded.vectors.numpy(), strict=True))
 
         widths = self._word_encoders.widths
         vectors = np.array([self._word_vectors[word] for word in words], np.float32)

@@ -59,8 +59,8 @@ class _Unread(NamedTuple):
 
 
 @contextmanager
-def _noting_sigterm() -> Iterator[threading.Event]:
-    signalled = threading.Event()
+def noting_sigterm(signalled: threading.Event) -> Iterator[threading.Event]:
+    """Within this, SIGTERM sets that event and does not end the process."""
     if threading.current_thread() is not threading.main_thread():
         yield signalled
         return
@@ -308,8 +308,13 @@ class Loop:
         log.info("resuming %s after step %d", self.job.name, position.step)
 
 
-def train(job: Job, config: Config, checkpoints: Checkpoints, metrics: MetricsLogger) -> int:
-    """Leaves the module with the weights of the epoch that it returns: the best if it validates, else the last."""
+def train(
+    job: Job, config: Config, checkpoints: Checkpoints, metrics: MetricsLogger, stop: threading.Event | None = None
+) -> int:
+    """Leaves the module with the weights of the epoch that it returns: the best if it validates, else the last.
+
+    SIGTERM sets `stop`. Once that is set, the job saves and raises `Stopped`.
+    """
     finished = checkpoints.finished(job.name)
     if finished is not None:
         log.info("%s had already finished", job.name)
@@ -318,7 +323,7 @@ def train(job: Job, config: Config, checkpoints: Checkpoints, metrics: MetricsLo
         return epoch
 
     ranks = job.sampler.data.ranks
-    with _noting_sigterm() as signalled:
+    with noting_sigterm(stop or threading.Event()) as signalled:
         epoch = Loop(job, config, checkpoints, metrics, signalled).run()
         if checkpoints.folder is not None:
             checkpoints.finish(job.name, epoch, job.module.weights() if ranks.rank == 0 else {})
