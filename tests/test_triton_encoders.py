@@ -15,10 +15,10 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from gfnet.encoders.backends import Backend, choose_backend
-from gfnet.encoders.capture import Recorder
 from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.tuning import freeze_lower_layers, recompute_activations
+from gfnet.hardware.capture import Recorder
 from gfnet.hardware.transfer import to_device
 from gfnet_kernels.parity import TOLERANCE, error
 from tests.conftest import make_tokenizer
@@ -245,7 +245,7 @@ def test_torch_draws_again_after_a_spoilt_capture():
     """In a process of its own, since torch never gives a spoilt capture's memory back."""
     script = """
 import contextlib, torch
-from gfnet.encoders.capture import Recorder
+from gfnet.hardware.capture import Recorder
 numbers = torch.ones(4, device="cuda")
 with torch.cuda.stream(torch.cuda.Stream()), contextlib.suppress(RuntimeError):
     Recorder().record(lambda: numbers.sum().item())

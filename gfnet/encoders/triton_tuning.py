@@ -6,16 +6,15 @@ replayed pass gives the bits of an eager one.
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gfnet.encoders.capture import Recorder
 from gfnet.encoders.triton_bert import Inputs, TritonBert, fill_rows
 from gfnet.errors import first_line
+from gfnet.hardware.capture import Recorder, side_by_side
 from gfnet.progress import log
 
 SMALLEST_BUCKET = 128
@@ -162,33 +161,17 @@ class Job(NamedTuple):
     training: bool  # whether there is dropout
 
 
-@contextmanager
-def _side_by_side(tuners: Sequence[Tuner], device: torch.device) -> Iterator[None]:
-    """The tuners' streams start after the current one, which then waits for them all.
-
-    So autograd, DeepSpeed's hooks and the allocator can all go on as if there were one stream.
-    """
-    current = torch.cuda.current_stream(device)
-    for tuner in tuners:
-        tuner.stream.wait_stream(current)
-    try:
-        with torch.autocast("cuda", enabled=False):
-            yield
-    finally:
-        for tuner in tuners:
-            current.wait_stream(tuner.stream)
-
-
 class _Layers(torch.autograd.Function):
     """Takes the jobs, and then for autograd's sake each job's embedded tokens and tuned parameters."""
 
     @staticmethod
     def forward(ctx: Any, jobs: Sequence[Job], *_: Tensor) -> tuple[Tensor, ...]:
         ctx.tuners = [job.tuner for job in jobs]
+        ctx.streams = [job.tuner.stream for job in jobs]
         ctx.tunes_embeddings = [job.embedded.requires_grad for job in jobs]
         ctx.backward_passes = []
         outputs = []
-        with _side_by_side(ctx.tuners, jobs[0].embedded.device):
+        with side_by_side(ctx.streams, jobs[0].embedded.device), torch.autocast("cuda", enabled=False):
             for job in jobs:
                 with torch.cuda.stream(job.tuner.stream):
                     states, backward = job.tuner.forward(job.embedded, job.spans, training=job.training)
@@ -202,7 +185,7 @@ class _Layers(torch.autograd.Function):
         if not ctx.backward_passes:
             raise RuntimeError("the encoders' backward pass can run only once for each forward pass")
         gradients: list[Tensor | None] = [None]
-        with _side_by_side(ctx.tuners, upstreams[0].device):
+        with side_by_side(ctx.streams, upstreams[0].device), torch.autocast("cuda", enabled=False):
             for tuner, upstream, tunes_embeddings in zip(ctx.tuners, upstreams, ctx.tunes_embeddings, strict=True):
                 with torch.cuda.stream(tuner.stream):
                     d_embedded = ctx.backward_passes.pop(0)(upstream)

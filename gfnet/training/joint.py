@@ -13,6 +13,7 @@ from gfnet.encoders.stack import EncoderStack
 from gfnet.encoders.tuning import layer_depths
 from gfnet.encoders.windows import Windows
 from gfnet.features.base import Array
+from gfnet.training.replay import Replayer
 from gfnet.views.base import SamplingContext, TrainingModule, View
 from gfnet.views.training_set import TrainingSet
 
@@ -26,8 +27,25 @@ class Batch(NamedTuple):
     labels: Array
 
 
+class Views(nn.ModuleDict):
+    """Some views' training modules, each of whose heads has to predict the labels alone."""
+
+    def __init__(self, views: Mapping[str, TrainingModule], task: Task) -> None:
+        super().__init__(views)
+        self.task = task
+
+    def forward(self, vectors: Tensor, batch: tuple[dict[str, Any], Tensor]) -> Tensor:
+        """The loss, summed over the documents and averaged over the heads, from each view's input and the labels."""
+        inputs, labels = batch
+        losses = []
+        for name, view in self.items():
+            logits = view(inputs[name], vectors).logits
+            losses += [self.task.loss(head, labels) for head in logits.unbind(1)]
+        return torch.stack(losses).mean()
+
+
 class JointModule(nn.Module):
-    """Gives the loss of some views, each of whose heads has to predict the labels alone.
+    """Gives the loss of some views. On a CUDA device it comes from CUDA graphs, if they all can pad their batches.
 
     Args:
         views: their training modules, by name.
@@ -41,7 +59,9 @@ class JointModule(nn.Module):
         super().__init__()
         self.task = task or task_named(multilabel=False)
         self.encoders = encoders
-        self.views = nn.ModuleDict(views)
+        self.views = Views(views, self.task)
+        self.pads = all(view.can_pad and view.device.type == "cuda" for view in views.values())
+        self._replayer: Replayer | None = None  # made at the first step, when DeepSpeed has copied this module
 
     @property
     def members(self) -> dict[str, TrainingModule]:
@@ -63,6 +83,8 @@ class JointModule(nn.Module):
     def collate(self, data: TrainingSet, context: SamplingContext, tokens: list[Windows]) -> Batch:
         """The host's work for a micro-batch, whose windows for each tuned encoder are `tokens`."""
         views = {name: view.collate(data.documents, context) for name, view in self.members.items()}
+        if self.pads:
+            views = {name: view.pad(views[name]) for name, view in self.members.items()}
         labels = data.labels[context.rows]
         if self.encoders is None:
             return Batch(views, data.documents.vectors[context.rows], None, labels)
@@ -71,11 +93,14 @@ class JointModule(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, summed over the documents and averaged over the heads, and the documents' vectors."""
         vectors = batch.vectors if self.encoders is None else self.encoders(batch.tokens)
-        losses = []
-        for name, view in self.views.items():
-            logits = view(batch.views[name], vectors).logits
-            losses += [self.task.loss(head, batch.labels) for head in logits.unbind(1)]
-        return torch.stack(losses).mean(), vectors.detach()
+        return self._loss_function()(vectors, (batch.views, batch.labels)), vectors.detach()
+
+    def _loss_function(self) -> Views | Replayer:
+        is_sharded = hasattr(next(self.views.parameters()), "ds_id")  # ZeRO-3 gathers weights only in modules' calls
+        if not self.pads or not self.training or is_sharded:
+            return self.views
+        self._replayer = self._replayer or Replayer(self.views)
+        return self._replayer
 
     def export(self) -> dict[str, View]:
         """The views as they now stand. All ranks call this together."""
@@ -116,6 +141,7 @@ class FusedModule(JointModule):
 
     def __init__(self, views: Mapping[str, TrainingModule | View], task: Task, device: torch.device) -> None:
         super().__init__({name: view for name, view in views.items() if isinstance(view, TrainingModule)}, task)
+        self.pads = False
         self.names = list(views)
         self.frozen = {name: view for name, view in views.items() if isinstance(view, View)}
         self.alphas = nn.Parameter(torch.ones(len(views), device=device))

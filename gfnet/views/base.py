@@ -149,6 +149,7 @@ class TrainingModule(nn.Module):
     """
 
     view_type: ClassVar[ViewType]
+    can_pad: ClassVar[bool] = False  # whether `pad` leaves so few sizes that a CUDA graph for each is worth it
     features: Features
     network: nn.Module
 
@@ -160,6 +161,10 @@ class TrainingModule(nn.Module):
     def collate(self, documents: Documents, context: SamplingContext) -> Any:
         """The input for the context's rows of the corpus's `documents`. It may run ahead, so it reads no tensor."""
         return self.features.collate(documents.take(context.rows))
+
+    def pad(self, batch: Any) -> Any:
+        """What `collate` gave, at one of a few sizes, and with the same output and gradients."""
+        return batch
 
     def forward(self, batch: Any, vectors: Tensor) -> Output:
         return self.network(batch, vectors)

@@ -22,6 +22,7 @@ from gfnet.features.normalise import standardise
 from gfnet.graphs.bank import Normalise
 from gfnet.graphs.corpus import CorpusGraph, build_corpus_graph
 from gfnet.graphs.local import LocalGraph
+from gfnet.graphs.padding import capacity_for, pad_indices, pad_subgraph
 from gfnet.graphs.sampler import NOBODY, KeywordSampler
 from gfnet.graphs.similarity import nearest_keywords
 from gfnet.progress import log
@@ -72,6 +73,7 @@ class CorpusTraining(TrainingModule):
     """Samples the neighbours of a batch's keywords from one shard of the corpus graph."""
 
     view_type = ViewType(CorpusSpec, CorpusFeatures, CorpusNetwork)
+    can_pad = True
     features: CorpusFeatures
     pretrained: Tensor  # [keywords, width] the encoders' vectors of the keywords
 
@@ -134,6 +136,25 @@ class CorpusTraining(TrainingModule):
             len(batch.keywords), np.concatenate(degrees), sample.from_keywords, sample.from_documents, backward=True
         )
         return CorpusTrainingBatch(batch, neighbourhood, sample.keywords, shard.positions.start + banked)
+
+    def pad(self, batch: CorpusTrainingBatch) -> CorpusTrainingBatch:
+        links = batch.documents
+        documents = links.graph.plan.num_targets
+        own = pad_indices(links.keywords)
+        bands = pad_indices(links.bands)
+        graph = pad_subgraph(
+            links.graph, [documents, len(links.keywords)], [documents, len(own)], documents + len(bands)
+        )
+
+        others = batch.keywords[len(links.keywords) :]
+        sending = documents if self.settings.batch_sends else 0
+        sizes = [len(links.keywords), len(others), sending, len(batch.banked)]
+        capacities = [len(own), capacity_for(len(others)), sending, capacity_for(len(batch.banked))]
+        neighbourhood = pad_subgraph(
+            batch.neighbourhood, sizes, capacities, capacity_for(len(batch.neighbourhood.bias))
+        )
+        keywords = np.concatenate([own, pad_indices(others)])
+        return CorpusTrainingBatch(CorpusBatch(graph, own, bands), neighbourhood, keywords, pad_indices(batch.banked))
 
     def forward(self, batch: CorpusTrainingBatch, vectors: Tensor) -> Output:
         documents = self.normalise(vectors)

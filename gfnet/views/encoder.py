@@ -50,6 +50,7 @@ class EncoderTraining(TrainingModule):
     """On frozen encoders each head is a logistic regression. While they are tuned, it takes gradient steps."""
 
     view_type = ViewType(EncoderSpec, Features, EncoderNetwork)
+    can_pad = True
     network: EncoderNetwork
 
     def __init__(self, config: Config, data: TrainingSet) -> None:

@@ -28,19 +28,20 @@ from tests.gpu import simdevice
 LAUNCHERS = {op: ("_attend", "_attend_backward"), wiring: ("_cell", "_cell_backward", "_scan", "_scan_backward")}
 
 
-def _through_numba(launcher):
+def _through_numba(launcher, sim):
     is_backward_of_cell = launcher is wiring._cell_backward
+
+    def fill(results, *arguments):
+        if is_backward_of_cell:  # Numba's reads the products that Triton's works out again
+            candidate, inputs, _, upstream = arguments
+            arguments = candidate, inputs, wiring._cell("numba", candidate, inputs)[1:], upstream
+        for result, values in zip(results, launcher("numba", *arguments), strict=False):
+            result.copy_(values)
 
     def call(implementation, *arguments):
         results = launcher(implementation, *arguments)
-        if implementation != "triton":
-            return results
-        with simdevice.suspended():
-            if is_backward_of_cell:  # Numba's reads the products that Triton's works out again
-                candidate, inputs, _, upstream = arguments
-                arguments = candidate, inputs, wiring._cell("numba", candidate, inputs)[1:], upstream
-            for result, values in zip(results, launcher("numba", *arguments), strict=False):
-                result.copy_(values)
+        if implementation == "triton":
+            sim.run_kernel(fill, (results, *arguments), {})
         return results
 
     return call
@@ -54,10 +55,10 @@ def on_gpu(card="H100", count=1, interpret=False):
         stack.callback(triton_fault.cache_clear)
         stack.enter_context(mock.patch.object(cuda, "shared_memory", lambda _: shared_memory))
         stack.enter_context(mock.patch.object(backends, "HAS_TRITON", False))  # the interpreter has no bf16 products
+        sim = stack.enter_context(simdevice.simulate(card, count, interpret=lambda kernel: interpret))
         for module, names in () if interpret else LAUNCHERS.items():
             for name in names:
-                stack.enter_context(mock.patch.object(module, name, _through_numba(getattr(module, name))))
-        sim = stack.enter_context(simdevice.simulate(card, count, interpret=lambda kernel: interpret))
+                stack.enter_context(mock.patch.object(module, name, _through_numba(getattr(module, name), sim)))
         yield sim
     assert not sim.faults
 

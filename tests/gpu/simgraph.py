@@ -1,8 +1,8 @@
 """CUDA graphs for the simulated device: a capture records each operator with its tensors, and a replay repeats them.
 
 As on a GPU, a replay runs no Python, so it keeps every number, size and address of the capture. A capture leaves no
-results: what it overwrote is put back, and the floats that it made are NaN until the first replay. Waiting for the device
-or copying to it during a capture is a fault. Graphs that share a pool do not overwrite each other here.
+results: what it overwrote is put back, and the floats that it made are NaN until the first replay. Waiting for the
+device or copying to it during a capture is a fault. Graphs that share a pool do not overwrite each other here.
 """
 
 import torch

@@ -1,13 +1,29 @@
 """Records work on a CUDA device as a graph, which one launch then repeats."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 
 Result = TypeVar("Result")
+
+
+@contextmanager
+def side_by_side(streams: Sequence[torch.cuda.Stream], device: torch.device) -> Iterator[None]:
+    """Those streams start after the current one, which then waits for them all.
+
+    So autograd, DeepSpeed's hooks and the allocator can all go on as if there were one stream.
+    """
+    current = torch.cuda.current_stream(device)
+    for stream in streams:
+        stream.wait_stream(current)
+    try:
+        yield
+    finally:
+        for stream in streams:
+            current.wait_stream(stream)
 
 
 @contextmanager
