@@ -55,6 +55,7 @@ TESTS = {
         for file in sorted(KERNEL_TESTS.glob("test_transformer*.py"))
     },
     "encoder-tests": _pytest("tests/test_triton_encoders.py"),
+    "replay-tests": _pytest("tests/test_replay.py"),
     "flash-tests": _pytest("tests/test_flash.py"),
     "short-run": ["benchmarks.short_run"],
 }

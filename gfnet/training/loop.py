@@ -21,6 +21,7 @@ from gfnet.training.deepspeed_engine import make_engine
 from gfnet.training.joint import JointModule
 from gfnet.training.loader import Loader, Step
 from gfnet.training.metrics import MetricsLogger, memory_mb
+from gfnet.training.saving import SaveClock
 from gfnet.training.schedule import FIRST_LOSS_SCALE, Position, rate_factor
 
 STEPS_TO_DOUBLE_THE_SCALE = 500
@@ -89,18 +90,17 @@ class Loop:
         self.job = job
         self.checkpoints = checkpoints
         self.metrics = metrics
-        self.signalled = signalled
         self.data = job.sampler.data
         self.ranks = self.data.ranks
         self.schedule = job.sampler.schedule
         self.loader = Loader(job.sampler, job.module)
-        self.checkpoint_seconds = 60 * config.checkpoint_minutes
+        self.clock = SaveClock(self.ranks, 60 * config.checkpoint_minutes, signalled)
         self.scales_loss = any(self.ranks.all_gather(job.module.tunes_in_fp16))  # their cards may differ
 
         self.position = Position(loss_scale=FIRST_LOSS_SCALE)
         self.best_weights = Tensors()  # only the main rank keeps them
         self.unread: list[_Unread] = []
-        self.saved_at = self.read_at = time.monotonic()
+        self.read_at = time.monotonic()
 
         saved = checkpoints.under_way(job.name)
         if saved is not None:
@@ -120,12 +120,12 @@ class Loop:
                 self.read_at = time.monotonic()
                 for step in self.loader.steps(epoch, position.step % steps_per_epoch):
                     self.step(step)
-                    must_stop, save_is_due = self._agree_on_saving()
+                    ends_epoch = position.step % steps_per_epoch == 0
+                    must_stop, save_is_due = self.clock.after_step(ends_epoch)
                     if recent := position.losses[-LOSSES_SHOWN:]:
                         bar.set_postfix(loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
                     bar.update()
-                    is_within_epoch = position.step % steps_per_epoch != 0
-                    if (must_stop or save_is_due) and is_within_epoch:
+                    if (must_stop or save_is_due) and not ends_epoch:
                         self._save(must_stop)
                 goes_on = self._end_epoch(epoch)
                 if not goes_on or epoch == self.job.epochs:
@@ -228,16 +228,6 @@ class Loop:
             advice += ", or set precision=fp32"
         return GfnetError(f"{symptom} at step {step} of {self.job.name}; {advice}")
 
-    def _agree_on_saving(self) -> tuple[bool, bool]:
-        """Whether any rank was asked to stop, and whether a checkpoint is due on any."""
-        must_stop = self.signalled.is_set()
-        is_due = time.monotonic() - self.saved_at > self.checkpoint_seconds
-        if self.ranks.size == 1:
-            return must_stop, is_due
-        flags = torch.tensor([must_stop, is_due], dtype=torch.float32, device=self.ranks.device)
-        stopping, due = self.ranks.all_reduce(flags).tolist()
-        return stopping > 0, due > 0
-
     def _end_epoch(self, epoch: int) -> bool:
         """Validates, if the job does, and tells whether to go on."""
         self._read_losses()
@@ -286,7 +276,8 @@ class Loop:
                 state |= _prefixed(f"random/{self.ranks.size}/{rank}", generators)
             banks = {part: bank.cpu() for part, bank in self._banks().items() if self.data.partition.is_owner}
             self.checkpoints.save(self.job.name, asdict(self.position), state, banks)
-        self.saved_at = self.read_at = time.monotonic()
+        self.clock.note_saved()
+        self.read_at = time.monotonic()
         if must_stop:
             raise Stopped(self.checkpoints.folder)
 
