@@ -4,19 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from gfnet.data.corpus import Corpus
-
-
-def text_keys(texts: Sequence[str]) -> np.ndarray:
-    """A 64-bit hash of each text, as [texts], which case and spacing do not change. Saved models depend on it."""
-    return np.fromiter(map(_text_key, texts), np.uint64, len(texts))
-
-
-def _text_key(text: str) -> int:
-    words = text.casefold().split()
-    return xxhash.xxh3_64_intdigest(" ".join(words).encode())
+from gfnet.data.stored_texts import text_keys as text_keys
 
 
 def repeats_among(texts: Sequence[str]) -> np.ndarray:
@@ -42,7 +32,7 @@ class Seen(NamedTuple):
     def of(cls, corpus: Corpus) -> "Seen":
         """The keys of a corpus's texts."""
         keys = text_keys(corpus.texts)
-        has_label = np.array([label is not None for label in corpus.labels], bool)
+        has_label = corpus.has_label
         labelled = np.unique(keys[has_label])
         unlabelled = np.setdiff1d(keys[~has_label], labelled)
         return cls(labelled, unlabelled)

@@ -28,7 +28,12 @@ def classes_in(label: Label) -> tuple[str, ...]:
 
 def count_classes(labels: Iterable[Label | None]) -> Counter[str]:
     """How many of the labels name each class. A label of None names none."""
-    return Counter(name for label in labels if label is not None for name in classes_in(label))
+    sizes: Counter[str] = Counter()
+    for label, rows in Counter(labels).items():
+        if label is not None:
+            for name in classes_in(label):
+                sizes[name] += rows
+    return sizes
 
 
 def lookalikes(classes: Iterable[str]) -> list[list[str]]:

@@ -78,6 +78,12 @@ class Ragged:
         return cls(flat, np.array(offsets, np.int64))
 
     @classmethod
+    def of_bytes(cls, rows: Sequence[bytes]) -> Self:
+        """From strings of bytes, as uint8."""
+        values = np.frombuffer(b"".join(rows), np.uint8)
+        return cls(values, offsets_of([len(row) for row in rows]))
+
+    @classmethod
     def join(cls, parts: Iterable["Ragged"]) -> Self:
         """The rows of all the parts, in order. There may be no parts."""
         parts = [Ragged.of([]), *parts]

@@ -1,14 +1,17 @@
 """Divides a corpus into training and held-out rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from gfnet.data.corpus import Corpus
 from gfnet.data.duplicates import text_keys
 from gfnet.data.labels import count_classes, lookalikes, measurements_among
+from gfnet.data.ragged import Ragged, offsets_of
+from gfnet.data.store import Store
 from gfnet.errors import GfnetError
 from gfnet.progress import log
 
@@ -16,6 +19,7 @@ MAX_CLASSES = 2000
 ENOUGH_HELD = 300  # to fit a handful of fusion weights
 # Rows, and labels outside the largest class. A large corpus makes do with fewer labels, since its folds are dear.
 ENOUGH_FOR_F1 = ((ENOUGH_HELD, 1000), (3000, 100))
+GROUPS_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,28 @@ class Split:
         rows = self.rows
         most = most or usual_folds(for_f1)
         folds = [np.arange(len(self.train), len(rows))]
-        taken = set(folds[0].tolist())
         while len(folds) < most:
+            taken = np.concatenate(folds)
             sizes = count_classes(rows.labels[row] for row in taken)
             if are_enough(len(taken), sizes.values(), for_f1):
                 break
             fold = _choose_held_out(rows, share, seed, taken)
-            if not fold:
+            if not len(fold):
                 break
-            folds.append(np.array(sorted(fold)))
-            taken |= fold
+            folds.append(fold)
         return folds
+
+
+@dataclass(frozen=True)
+class SharedReading:
+    """A corpus that all ranks of a run read together.
+
+    Attributes:
+        read: every rank calls it, with a store for the texts. It gives a function that makes the split, which only the
+            main rank calls.
+    """
+
+    read: Callable[[Store], Callable[[], Split]]
 
 
 def usual_folds(for_f1: bool) -> int:
@@ -83,9 +98,9 @@ def hold_out(corpus: Corpus, share: float, seed: int) -> tuple[Corpus, Corpus]:
     About `share` of each class is held out: one row at least, but never its last. Texts that differ at
     most in case and spacing go to the same side, and unlabelled rows always train.
     """
-    held = _choose_held_out(corpus, share, seed)
-    training = [row for row in range(len(corpus)) if row not in held]
-    return corpus.take(training), corpus.take(sorted(held))
+    held = _choose_held_out(corpus, share, seed, taken=np.arange(0))
+    training = np.delete(np.arange(len(corpus)), held)
+    return corpus.take(training), corpus.take(held)
 
 
 def make_split(
@@ -169,47 +184,52 @@ def _validation_rows(valid: Corpus, train: Corpus) -> Corpus:
     return held
 
 
-def _strata(corpus: Corpus) -> list[str | None]:
-    """Each row's class, or the rarest of several. It is "" for a row with no class, and None for one with no label."""
+def _strata(corpus: Corpus) -> np.ndarray:
+    """[rows]: a number for each row's class, or the rarest of several. No class and no label have a number each."""
     sizes = count_classes(corpus.labels)
-    strata: list[str | None] = []
-    for label in corpus.labels:
-        if isinstance(label, tuple):
-            strata.append(min(label, key=sizes.__getitem__, default=""))
-        else:
-            strata.append(label)
-    return strata
+    numbers: dict[str | None, int] = defaultdict(count().__next__)
+    stratum_of = {}
+    for label in dict.fromkeys(corpus.labels):
+        name = min(label, key=sizes.__getitem__, default="") if isinstance(label, tuple) else label
+        stratum_of[label] = numbers[name]
+    return np.fromiter(map(stratum_of.__getitem__, corpus.labels), np.int32, len(corpus))
 
 
-def _groups_of_copies(corpus: Corpus, taken: Set[int]) -> list[list[int]]:
-    """The labelled rows that are not taken, with those that have the same text together."""
-    copies = defaultdict(list)
-    for row, key in enumerate(text_keys(corpus.texts).tolist()):
-        if corpus.labels[row] is not None and row not in taken:
-            copies[key].append(row)
-    return list(copies.values())
+def _groups_of_copies(corpus: Corpus, taken: np.ndarray) -> Ragged:
+    """The labelled rows that are not taken, with those that have the same text together, in order of appearance."""
+    is_free = corpus.has_label
+    is_free[taken] = False
+    rows = np.flatnonzero(is_free)
+    keys = text_keys(corpus.texts)[rows]
+    by_key = np.argsort(keys, kind="stable")
+    _, sizes = np.unique(keys, return_counts=True)
+    groups = Ragged(rows[by_key], offsets_of(sizes))
+    first_rows = groups.values[groups.offsets[:-1]]
+    return groups.take(np.argsort(first_rows))
 
 
-def _choose_held_out(corpus: Corpus, share: float, seed: int, taken: Set[int] = frozenset()) -> set[int]:
-    """Takes groups of copies in a random order, for as long as their strata have room and keep a training row."""
+def _choose_held_out(corpus: Corpus, share: float, seed: int, taken: np.ndarray) -> np.ndarray:
+    """Takes groups of copies in a random order, for as long as their strata have room and keep a training row.
+
+    It gives their rows in rising order, and none of them is among the rows that are `taken`.
+    """
     strata = _strata(corpus)
     groups = _groups_of_copies(corpus, taken)
-    left = Counter(strata)  # each stratum's rows that still train
-    room = {}  # and how many more it should give
-    for stratum, size in left.items():
-        wanted = max(1, round(share * size))
-        room[stratum] = min(wanted, size - 1)
+    left = np.bincount(strata)  # each stratum's rows that still train
+    wanted = np.maximum(1, np.round(share * left)).astype(np.int64)
+    room = np.minimum(wanted, left - 1)  # and how many more it should give
 
-    held: set[int] = set()
+    is_held = np.zeros(len(corpus), bool)
     order = np.random.default_rng(seed).permutation(len(groups))
-    for number in order.tolist():
-        group = groups[number]
-        if room[strata[group[0]]] <= 0:  # most groups end here, which saves counting them
-            continue
-        counts = Counter(strata[row] for row in group)
-        if all(room[stratum] > 0 and count < left[stratum] for stratum, count in counts.items()):
-            held.update(group)
-            for stratum, count in counts.items():
-                room[stratum] -= count
-                left[stratum] -= count
-    return held
+    for first in range(0, len(order), GROUPS_AT_ONCE):
+        numbers = order[first : first + GROUPS_AT_ONCE]
+        first_rows = groups.values[groups.offsets[numbers]]
+        for number in numbers[room[strata[first_rows]] > 0].tolist():  # most groups end here, uncounted
+            group = groups[number]
+            counts = Counter(strata[group].tolist())
+            if all(room[stratum] > 0 and rows < left[stratum] for stratum, rows in counts.items()):
+                is_held[group] = True
+                for stratum, rows in counts.items():
+                    room[stratum] -= rows
+                    left[stratum] -= rows
+    return np.flatnonzero(is_held)

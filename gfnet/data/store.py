@@ -5,11 +5,12 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ DOCUMENT_WORDS = 128  # each document counts as this much longer than it is
 PAGE = 2**16  # bytes: the largest memory page of x86, Arm and Power servers
 
 Pieces = Iterable[Sequence[np.ndarray]]  # each has the next rows of every column
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -81,6 +83,24 @@ class Store:
 
         return ALONE
 
+    def on_main_rank(self, work: Callable[[], Result]) -> Result:
+        """As `Ranks.on_main_rank`, but a process that is alone does not import torch for it."""
+        if self._ranks is None:
+            return work()
+        return self._ranks.on_main_rank(work)
+
+    def for_main_rank(self, work: Callable[[], Result], otherwise: Result) -> Result:
+        """The main rank does the work and keeps its result. The others wait and get `otherwise`, or raise its fault."""
+        results = [otherwise]
+        self.on_main_rank(lambda: results.append(work()))
+        return results[-1]
+
+    def local_share(self, costs: np.ndarray) -> np.ndarray:
+        """bool [items]: this rank's, of items that cost so much each. The ranks' shares follow each other in order."""
+        cost_before = offsets_of(costs)
+        rank_of = cost_before[:-1] * self.ranks.size // max(1, cost_before[-1])
+        return np.minimum(rank_of, self.ranks.size - 1) == self.ranks.rank
+
     def local_chunks(self, rows: np.ndarray, documents: Ragged) -> list[np.ndarray]:
         """This rank's share of the rows, in at least one chunk. The chunks are the same for any number of ranks.
 
@@ -104,10 +124,14 @@ class Store:
             return [column.mapped() for column in columns]
 
     def join(self, pieces: Pieces) -> list[np.ndarray]:
-        """As `local`, but each column has the rows of all ranks in order. A rank reads only the pages that it needs."""
+        """As `local`, but each column has the rows of all ranks in order. A rank reads only the pages that it needs.
+
+        If one rank's pieces raise a fault that the user can mend, all ranks raise it.
+        """
         if self.ranks.size == 1:
             return self.local(pieces)
-        with self._spooled(pieces) as columns:
+        with ExitStack() as files:
+            columns = self.ranks.on_all_ranks(partial(files.enter_context, self._spooled(pieces)))
             row_counts = np.array(self.ranks.all_gather([column.rows for column in columns]))  # [ranks, columns]
             joined = []
             for column, counts in zip(columns, row_counts.T, strict=True):
@@ -123,6 +147,15 @@ class Store:
         """The values in rows of these lengths, whose offsets are kept in a file."""
         [offsets] = self.local([[offsets_of(lengths)]])
         return Ragged(values, offsets)
+
+    @contextmanager
+    def temporary(self) -> Iterator["Store"]:
+        """A store whose files are removed afterwards, and not only with this one's. Every rank calls this."""
+        if self.ranks.size == 1:
+            yield self  # a file without a name ends with its last array
+            return
+        with open_store(self.ranks, self.folder) as store:
+            yield store
 
     @contextmanager
     def _spooled(self, pieces: Pieces) -> Iterator[list[_Column]]:
@@ -200,7 +233,7 @@ def open_store(ranks: "Ranks", out: Path | None) -> Iterator[Store]:
     if out is not None and ranks.rank == 0:
         shutil.rmtree(out / SCRATCH, ignore_errors=True)  # a killed run's
     if ranks.size == 1:
-        yield Store(ranks, None if out is None else _nearest_existing(out))
+        yield Store(ranks, None if out is None else nearest_existing(out))
         return
 
     folder = ranks.on_main_rank(lambda: _make_shared_folder(out))
@@ -216,7 +249,8 @@ def open_store(ranks: "Ranks", out: Path | None) -> Iterator[Store]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _nearest_existing(folder: Path) -> Path:
+def nearest_existing(folder: Path) -> Path:
+    """The folder, or else the nearest one above it that exists."""
     candidates = [folder, *folder.absolute().parents]
     return next(path for path in candidates if path.exists())
 

@@ -1,10 +1,10 @@
-"""A run's corpus. The main rank reads it, and all ranks then tokenise and encode it into mapped files."""
+"""A run's corpus. The main rank splits it, and all ranks then tokenise and encode it into mapped files."""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ from gfnet.data.duplicates import Seen, repeats_among
 from gfnet.data.labels import log_weights, to_targets
 from gfnet.data.language import localise
 from gfnet.data.ragged import Ragged, cut, offsets_of
-from gfnet.data.split import Split
+from gfnet.data.split import SharedReading, Split
 from gfnet.data.store import Store
+from gfnet.data.stored_texts import from_utf8, to_utf8
 from gfnet.encoders.stack import Encoded, EncoderStack
 from gfnet.encoders.windows import Windows
 from gfnet.features.words import Vocabulary, first_words
@@ -29,12 +30,7 @@ from gfnet.solvers.decision import needs_rare_classes, objective_of
 CHUNK_BYTES = 2**23  # of the texts that a rank works on at once, with each counted as longer by this:
 TEXT_BYTES = 256
 
-Source = Split | Callable[[], Split]  # only the main rank's is read
-
-
-def _bytes_of(texts: Sequence[str]) -> Ragged:
-    encoded = [text.encode() for text in texts]
-    return Ragged(np.frombuffer(b"".join(encoded), np.uint8), offsets_of([len(text) for text in encoded]))
+Source = Split | Callable[[], Split] | SharedReading  # of the first two, only the main rank's is read
 
 
 @dataclass(frozen=True)
@@ -52,17 +48,15 @@ class Texts:
             texts = []
         costs = np.fromiter(map(len, texts), np.int64, len(texts)) + TEXT_BYTES
         chunks = cut(np.arange(len(texts)), costs, CHUNK_BYTES)
-        utf8 = store.join_rows(_bytes_of([texts[row] for row in rows]) for rows in chunks)
+        remaining = iter(texts)
+        utf8 = store.join_rows(to_utf8(list(islice(remaining, len(rows)))) for rows in chunks)
         return cls(utf8, store, spared)
 
     def __len__(self) -> int:
         return len(self.utf8)
 
     def take(self, rows: np.ndarray) -> list[str]:
-        data = self.utf8.values.data
-        starts = self.utf8.offsets[rows].tolist()
-        ends = self.utf8.offsets[rows + 1].tolist()
-        return [str(data[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
+        return from_utf8(self.utf8, rows)
 
     def in_chunks(self, rows: np.ndarray) -> list[np.ndarray]:
         """The rows in at least one chunk."""
@@ -77,10 +71,7 @@ class Texts:
         """This rank's share of the rows, or of all, by length, in at least one chunk."""
         if rows is None:
             rows = np.arange(len(self))
-        ranks = self.store.ranks
-        cost_before = offsets_of(self._costs(rows))
-        rank_of = cost_before[:-1] * ranks.size // max(1, cost_before[-1])
-        return self.in_chunks(rows[rank_of == ranks.rank])
+        return self.in_chunks(rows[self.store.local_share(self._costs(rows))])
 
     def number(self) -> tuple[Vocabulary, Ragged, Ragged]:
         """The vocabulary of the texts that train, and all texts' words and terms."""
@@ -192,7 +183,11 @@ def _plan(config: Config, split: Split) -> Plan:
 
 
 def scatter(config: Config, source: Source, store: Store) -> tuple[Plan, Texts, Seen]:
-    """Reads the corpus on the main rank, and shares it. Only that rank, which saves the model, gets the texts' keys."""
+    """Reads the corpus, and shares it. Only the main rank, which saves the model, gets the texts' keys."""
+    if isinstance(source, SharedReading):
+        with store.temporary() as while_reading:
+            return scatter(config, source.read(while_reading), store)
+
     rows = Corpus([], [])
 
     def read() -> Plan:
