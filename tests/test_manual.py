@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas
 import pytest
 
 from gfnet.cli.main import main
@@ -24,6 +25,9 @@ def workplace(tmp_path, monkeypatch, make_rows, write_csv, tiny_encoder, trained
     rows = [(number, "a title", text, label, f"{label}|new") for number, (text, label) in enumerate(make_rows(45))]
     for name in ("reviews.csv", "test.csv", "new.csv"):
         write_csv(rows, ("id", "title", "text", "label", "tags")).rename(tmp_path / name)
+    (tmp_path / "shards").mkdir()
+    for name in ("train-0", "train-1", "test-0"):
+        pandas.read_csv(tmp_path / "reviews.csv").to_parquet(tmp_path / f"shards/{name}.parquet")
     (tmp_path / "run.yaml").write_text("seed: 1")
     monkeypatch.chdir(tmp_path)
 

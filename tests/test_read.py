@@ -220,7 +220,7 @@ def test_datasets_give_class_names(tmp_path):
     assert read_corpus(str(tmp_path)).labels == ["yes", "no"]
     assert read_corpus(f"{tmp_path}:test").labels == ["no", None]
     assert read_corpus(str(tmp_path / "test.parquet")).labels == ["no", None]
-    with pytest.raises(GfnetError, match="neither a file nor a dataset"):
+    with pytest.raises(GfnetError, match="has no shards of the split dev; end its name with :test or :train or :all"):
         read_corpus(f"{tmp_path}:dev")
 
 

@@ -3,6 +3,7 @@
 A command `NAME` is an entry in `COMMANDS` and a module `gfnet.cli.NAME` with a function `run(arguments)`.
 """
 
+import os
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +19,8 @@ from gfnet.cli.options import (
     positive_integer,
 )
 
+UNRECOGNIZED = "unrecognized arguments:"
+
 
 class _Parser(ArgumentParser):
     """Takes no abbreviated options, and reports a mistake in one line."""
@@ -27,6 +30,10 @@ class _Parser(ArgumentParser):
         self.add_argument("--local_rank", help=SUPPRESS)  # the DeepSpeed launcher adds it
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith(UNRECOGNIZED):
+            surplus = message.removeprefix(UNRECOGNIZED).split()
+            if surplus and os.path.isfile(surplus[0]):  # noqa: PTH113  # `Path` raises for a long word
+                message = f"{surplus[0]} is a file too many; name a folder of shards, or put their glob in quotes"
         self.exit(2, f"gfnet: {message}; see `{self.prog} --help`\n")
 
 

@@ -12,6 +12,7 @@ from typing import IO
 
 from gfnet.errors import GfnetError
 from gfnet.io.formats.sources import STANDARD_INPUT
+from gfnet.io.shards.finding import files_matching
 
 MODEL_FOLDER_ENTRY = re.compile(r"gfnet\.json|model-\d+|checkpoints")
 
@@ -21,7 +22,7 @@ def check_output(path: Path, source: str | None, model: Path) -> None:
 
     Args:
         path: The file to write.
-        source: The command's input: a file, a folder, `-`, or None if it reads none.
+        source: The command's input: a file, a folder, a glob, `-`, or None if it reads none.
         model: The folder of the command's model.
     """
     if _is_stream(path):
@@ -69,7 +70,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _is_input(file: Path, source: str) -> bool:
-    """Whether the file is the source, lies within it, or is redirected to standard input."""
+    """Whether the file is the source or one of its shards, lies within it, or is redirected to standard input."""
     try:
         if source == STANDARD_INPUT:
             redirected = os.fstat(sys.stdin.fileno())
@@ -77,7 +78,9 @@ def _is_input(file: Path, source: str) -> bool:
         source_path = Path(source).resolve()
         if source_path.is_dir():
             return file.is_relative_to(source_path)
-        return file.samefile(source)
+        if source_path.exists():
+            return file.samefile(source)
+        return any(map(file.samefile, files_matching(source)))
     except OSError:
         return False
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gfnet.config import Config, config_from, parse_assignment, read_settings
 from gfnet.data.corpus import Corpus
 from gfnet.data.labels import count_classes
+from gfnet.data.store import Store
 from gfnet.errors import GfnetError
 from gfnet.io.read import read_corpus
 from gfnet.progress import log
@@ -25,7 +26,7 @@ def read_data(arguments: Namespace, source: str, **options: Any) -> Corpus:
 
     Args:
         arguments: The command's arguments, of which those in `READING` say how to read.
-        source: A file, a folder, `-` or a dataset's name.
+        source: A file, a folder, a glob, `-` or a dataset's name.
         **options: Further arguments of `read_corpus`.
     """
     for name in READING:
@@ -47,11 +48,11 @@ def _options_from_model(folder: Path) -> dict[str, Any]:
     return {"usual": reading, "classes": classes}
 
 
-def read_unlabelled(arguments: Namespace) -> Corpus | None:
-    """The texts of `--unlabelled`, if it is given."""
+def read_unlabelled(arguments: Namespace, store: Store | None = None) -> Corpus | None:
+    """The texts of `--unlabelled`, if it is given. `store` is as for `read_corpus`."""
     if not arguments.unlabelled:
         return None
-    return read_data(arguments, arguments.unlabelled, labels=False)
+    return read_data(arguments, arguments.unlabelled, labels=False, store=store)
 
 
 def read_config(arguments: Namespace) -> Config:

@@ -41,7 +41,11 @@ def add_model_options(parser: ArgumentParser) -> None:
 
 def add_data_options(parser: ArgumentParser) -> None:
     """Adds the input, `DATA`, and the options that say how to read it."""
-    parser.add_argument("data", metavar="DATA", help="a table, a text file, a folder, a dataset's name, or - for input")
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="a table, a text file, a folder, a glob of shards in quotes, a dataset's name, or - for input",
+    )
     group = parser.add_argument_group("reading DATA, when it is ambiguous")
     group.add_argument(
         "--text",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from gfnet.cli.inputs import read_config, read_data, read_unlabelled
 from gfnet.config import Config
 from gfnet.data.labels import count_classes, to_labels
-from gfnet.data.split import Split, make_split
+from gfnet.data.split import SharedReading, Split, make_split
+from gfnet.data.store import Store, nearest_existing
 from gfnet.errors import GfnetError
 from gfnet.launch import launched
 from gfnet.locks import claimed_for_a_run
@@ -24,21 +25,23 @@ if TYPE_CHECKING:
 def run(arguments: Namespace) -> None:
     """Trains on `DATA` and saves the model in `--out`."""
     config = read_config(arguments)
-    reading: dict[str, Any] = {}  # filled once the corpus is read, which under a launcher only the main rank does
+    reading: dict[str, Any] = {}  # filled once the corpus is read, and under a launcher only on the main rank
 
-    def read_split() -> Split:
-        corpus = read_data(arguments, arguments.data)
+    def read(store: Store) -> Callable[[], Split]:
+        corpus = read_data(arguments, arguments.data, store=store)
         reading.update(corpus.reading)
         valid = None
         if arguments.valid:
             classes = count_classes(corpus.labels)
-            valid = read_data(arguments, arguments.valid, split="validation", classes=classes)
-        unlabelled = read_unlabelled(arguments)
-        return make_split(corpus, config.held_out, config.seed, valid, unlabelled, as_classes=config.as_classes)
+            valid = read_data(arguments, arguments.valid, split="validation", classes=classes, store=store)
+        unlabelled = read_unlabelled(arguments, store)
+        return lambda: make_split(corpus, config.held_out, config.seed, valid, unlabelled, as_classes=config.as_classes)
 
     with lock_output_folder(arguments):
-        # A single process reads now, to refuse a bad file before torch loads.
-        source = read_split if launched() else _hand_over_once(read_split())
+        source: Source = SharedReading(read)
+        if not launched():  # a single process reads now, to refuse a bad file before torch loads
+            store = Store(folder=nearest_existing(arguments.out))
+            source = _hand_over_once(read(store)())
         train_and_save(arguments, config, source, reading)
 
 

@@ -3,12 +3,14 @@
 A column's role is "text" or "label". Columns are given as indices.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from string import digits
 from typing import Any
 
 from gfnet.errors import GfnetError
 from gfnet.io.cells import as_text
-from gfnet.io.formats.table import USUAL_NAMES, AmbiguousTable, Options, Table, has_few_values, normalise_name
+from gfnet.io.formats.table import USUAL_NAMES, AmbiguousTable, Column, Options, Table, has_few_values, normalise_name
 from gfnet.progress import log
 
 ROWS_SAMPLED = 20_000
@@ -97,21 +99,25 @@ def _numbered_series(table: Table, column: int) -> list[str]:
     return [name for name in table.names if name != stem and name.rstrip(digits) == stem]
 
 
-def _sample(values: list[Any]) -> list[str]:
-    """The filled cells among evenly spaced ones."""
-    step = 1 + len(values) // ROWS_SAMPLED
-    cells = map(as_text, values[::step])
+def _sample(values: Iterable[Any], count: int) -> list[str]:
+    """The filled cells among evenly spaced ones of these `count` values."""
+    step = 1 + count // ROWS_SAMPLED
+    cells = map(as_text, islice(values, 0, None, step))
     return [cell for cell in cells if cell]
 
 
-def _holds_labels(values: list[Any]) -> bool:
-    return has_few_values(_sample(values)) and not _holds_prose(values)
+def _strings_in(values: Column) -> Iterator[str]:
+    return (value for value in values if isinstance(value, str))
 
 
-def _holds_prose(values: list[Any]) -> bool:
+def _holds_labels(values: Column) -> bool:
+    return has_few_values(_sample(values, len(values))) and not _holds_prose(values)
+
+
+def _holds_prose(values: Column) -> bool:
     """Whether over a quarter of the cells are phrases, which seldom repeat or are too long for labels."""
-    strings = [value for value in values if isinstance(value, str)]
-    cells = _sample(strings)
+    count = sum(1 for _ in _strings_in(values))
+    cells = _sample(_strings_in(values), count)
     phrases = [cell for cell in cells if _is_phrase(cell)]
     if len(phrases) <= len(cells) / 4:
         return False

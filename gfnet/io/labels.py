@@ -4,14 +4,15 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 from gfnet.data.labels import Label
 from gfnet.errors import GfnetError
-from gfnet.io.cells import as_text, as_texts
+from gfnet.io.cells import as_names, as_text
 from gfnet.io.formats.annotations import unwrap_choices
+from gfnet.io.formats.table import Column
 
 USUAL_SEPARATORS = "|;,"
 NO_SEPARATOR = "none"
@@ -20,10 +21,10 @@ NO_SEPARATOR = "none"
 VECTOR_ENTRIES = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 COLUMN_ENTRIES = VECTOR_ENTRIES | {"yes": True, "x": True, "no": False, "": False}
 
-NameLists = list[list[str] | None]  # for each row its classes' names, or None if it is unlabelled
+NameLists = Sequence[tuple[str, ...] | None]  # for each row its classes' names, or None if it is unlabelled
 
 
-def as_labels(values: Sequence[Any], where: str, separator: str | None = None) -> list[Label | None]:
+def as_labels(values: Column, where: str, separator: str | None = None) -> list[Label | None]:
     """The labels in one column. Lists make a corpus multi-label, unless each holds exactly one label.
 
     Args:
@@ -38,19 +39,18 @@ def as_labels(values: Sequence[Any], where: str, separator: str | None = None) -
     """
     if any(isinstance(value, list) for value in values):
         return _labels_from_lists(values, where)
-    cells = as_texts(values, where)
+    cells = as_names(values, where)
     if separator is None:
         lists = _parse_lists(cells)
         if lists:
             return _labels_from_lists(lists, where)
         _refuse_joined_labels(set(cells), where)
     elif separator != NO_SEPARATOR:
-        lists = [cell.split(separator) if cell else None for cell in cells]
-        return _labels_from_lists(lists, where)
+        return _labels_from_lists((cell.split(separator) if cell else None for cell in cells), where)
     return [cell or None for cell in cells]
 
 
-def labels_in_columns(columns: Mapping[str, Sequence[Any]], source: str) -> list[Label | None]:
+def labels_in_columns(columns: Mapping[str, Column], source: str) -> list[Label | None]:
     """The labels in several columns. A row that is blank in all of them is unlabelled.
 
     Args:
@@ -59,12 +59,15 @@ def labels_in_columns(columns: Mapping[str, Sequence[Any]], source: str) -> list
         source: Names the table in an error.
     """
     names = sorted(columns)
-    text_columns = [as_texts(columns[name], source) for name in names]
-    rows = list(zip(*text_columns, strict=True))
+    text_columns = [as_names(columns[name], source) for name in names]
+    rows = zip(*text_columns, strict=True)
     if not _mostly_marks(text_columns):
         return _to_labels(cells if any(cells) else None for cells in rows)
+    return _sharing_equals(_marked_classes(rows, names, source))
 
-    labels: list[Label | None] = []
+
+def _marked_classes(rows: Iterable[tuple[str, ...]], names: list[str], source: str) -> Iterator[tuple[str, ...] | None]:
+    """Each row's classes, from its cells under the classes' names."""
     for row, cells in enumerate(rows, 1):
         marked = []
         for name, cell in zip(names, cells, strict=True):
@@ -73,8 +76,13 @@ def labels_in_columns(columns: Mapping[str, Sequence[Any]], source: str) -> list
                 raise GfnetError(f"{source}: row {row} of column {name!r} holds {cell[:30]!r}; expected 0 or 1")
             if is_marked:
                 marked.append(name)
-        labels.append(tuple(marked) if any(cells) else None)
-    return labels
+        yield tuple(marked) if any(cells) else None
+
+
+def _sharing_equals(rows: Iterable[tuple[str, ...] | None]) -> list[Any]:
+    """A list in which equal rows are one object, so that a row costs only a pointer."""
+    distinct: dict[tuple[str, ...] | None, tuple[str, ...] | None] = {}
+    return [distinct.setdefault(row, row) for row in rows]
 
 
 def _mostly_marks(columns: list[list[str]]) -> bool:
@@ -126,20 +134,19 @@ def _refuse_joined_labels(cells: set[str], where: str) -> None:
                 )
 
 
-def _labels_from_lists(values: Sequence[Any], where: str) -> list[Label | None]:
+def _labels_from_lists(values: Iterable[Any], where: str) -> list[Label | None]:
     """The labels in a column where at least some cells are lists."""
     in_a_list = f"a list in {where}"
-    lists: NameLists = []
-    for value in values:
-        if isinstance(value, list):
-            lists.append(as_texts(value, in_a_list))
-        elif as_text(value):
-            lists.append(as_texts([value], in_a_list))
-        else:
-            lists.append(None)
+    lists = _sharing_equals(_names_in_cell(value, in_a_list) for value in values)
     if _are_vectors(lists, where):
-        lists = [_positions_of_ones(vector) for vector in lists]
+        return _to_labels(map(_positions_of_ones, lists))
     return _to_labels(lists)
+
+
+def _names_in_cell(value: Any, where: str) -> tuple[str, ...] | None:
+    if isinstance(value, list):
+        return tuple(as_names(value, where))
+    return tuple(as_names([value], where)) if as_text(value) else None
 
 
 def _are_vectors(lists: NameLists, where: str) -> bool:
@@ -157,7 +164,7 @@ def _are_vectors(lists: NameLists, where: str) -> bool:
     raise GfnetError(f"{where} holds vectors of 0 and 1, some with {shortest} places and some with {longest}")
 
 
-def _positions_of_ones(vector: list[str] | None) -> list[str] | None:
+def _positions_of_ones(vector: Sequence[str] | None) -> list[str] | None:
     if vector is None:
         return None
     return [str(position) for position, entry in enumerate(vector) if VECTOR_ENTRIES[entry.lower()]]
@@ -165,13 +172,7 @@ def _positions_of_ones(vector: list[str] | None) -> list[str] | None:
 
 def _to_labels(lists: Iterable[Sequence[str] | None]) -> list[Label | None]:
     """Sorted tuples of each row's distinct names, or plain strings if every labelled row has exactly one."""
-    tuples: list[tuple[str, ...] | None] = []
-    for names in lists:
-        if names is None:
-            tuples.append(None)
-        else:
-            distinct = set(names) - {""}
-            tuples.append(tuple(sorted(distinct)))
+    tuples = _sharing_equals(None if names is None else tuple(sorted(set(names) - {""})) for names in lists)
     if all(names is None or len(names) == 1 for names in tuples):
         return [None if names is None else names[0] for names in tuples]
-    return list(tuples)
+    return tuples

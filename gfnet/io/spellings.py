@@ -27,7 +27,8 @@ def merge_spellings(source: str, labels: Sequence[Label | None], known: Collecti
     if not new_names:
         return list(labels)
     _log_merges(source, new_names)
-    return [_rename(label, new_names) for label in labels]
+    renamed = {label: _rename(label, new_names) for label in set(labels)}
+    return [renamed[label] for label in labels]
 
 
 def _choose_new_names(labels: Sequence[Label | None], known: set[str]) -> dict[str, str]:

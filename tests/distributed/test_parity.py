@@ -5,27 +5,28 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from gfnet.config import make_config
-from gfnet.data.split import make_split
+from gfnet.data.split import SharedReading, make_split
 from gfnet.distributed import ALONE
-from gfnet.errors import Stopped
+from gfnet.errors import GfnetError, Stopped
 from gfnet.graphs.partition import partition
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import save_model
 from gfnet.training.deepspeed_engine import DeepSpeedEngine
 from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
-from tests.helpers import NO_PREFETCH
+from tests.helpers import NO_PREFETCH, watching_deletions
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
 SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
@@ -67,6 +68,7 @@ CASES = {
         "lopsided-3": ("lopsided", {"deepspeed": "sharded.json"}),
     },
 }
+FROM_SHARDS = ("2-zero-1", "3-zero-1", "to-3")  # one process reads the same rows from one file
 ON_CPU = {"device": "cpu"}
 USERS_JSON = {
     "sharded.json": {"zero_optimization": {"stage": 3, **NO_PREFETCH}, "train_batch_size": "auto"},
@@ -93,14 +95,31 @@ def train(folder, name, ranks, *layers):
         assert ranks.rank == 0
         return make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0)
 
+    def read_shards(store):
+        corpus = read_corpus(f"{folder}/shards/*", store=store)
+        return lambda: make_split(corpus, 0.1, 0)
+
+    source = SharedReading(read_shards) if name in FROM_SHARDS else read
     with (
+        watching_deletions() if name in FROM_SHARDS else nullcontext([]) as still_mapped,
         mock.patch("gfnet.data.store.CHUNK_WORDS", (1500, 1500)),
         mock.patch("gfnet.training.rows.CHUNK_BYTES", 4000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):
-        model = fit(config, read, ranks, folder / name, True).model
+        model = fit(config, source, ranks, folder / name, True).model
+    assert not still_mapped
     if ranks.rank == 0:
         save_model(model, folder / name)
+
+
+def write_shards(folder):
+    rows = pandas.read_csv(folder / "rows.csv", keep_default_na=False)
+    for name in ("shards", "broken"):
+        (folder / name).mkdir()
+        rows[:20].to_parquet(folder / name / "1.parquet")
+        rows[20:35].to_json(folder / name / "2.jsonl.gz", orient="records", lines=True)
+    rows[35:].to_parquet(folder / "shards/10.parquet")
+    (folder / "broken/10.jsonl").write_text('{"text": "cut')
 
 
 def assert_same(folder, expected, **tolerance):
@@ -118,6 +137,7 @@ def folder(write_csv, make_rows, encoders, launch):
     folder = write_csv(
         [*make_rows(45), ("Goal match! " * 30, "sport"), ("", "food"), ("the of", ""), ("zzz", "")]
     ).parent
+    write_shards(folder)
     (folder / "encoders").write_text(encoders)
     for name, settings in USERS_JSON.items():
         (folder / name).write_text(json.dumps(settings))
@@ -144,6 +164,12 @@ def test_a_rank_holds_the_bank_and_the_edges_of_its_own_parts_alone(folder):
     assert sorted(held[0]["rows"] + held[1]["rows"]) == list(range(43))
     assert [own["bank"] for own in held] == [own["senders"] for own in held] == [len(own["rows"]) for own in held]
     assert not list(folder.glob("*/.gfnet-scratch"))
+
+
+@pytest.mark.parametrize("ranks", CASES)
+def test_every_rank_names_the_shard_that_one_found_broken(folder, ranks):
+    for rank in range(ranks):
+        assert (folder / f"refusal-{rank}-of-{ranks}").read_text() == "broken/10.jsonl: line 1 is not valid JSON"
 
 
 def test_each_held_out_row_is_scored_once(folder):
@@ -200,7 +226,15 @@ def note_shares(folder, ranks, engine):
         (folder / f"share-{ranks.rank}-of-{ranks.size}").write_text(json.dumps(shares))
 
 
+def note_refusal(folder, ranks):
+    source = SharedReading(lambda store: read_corpus("broken/*", store=store))
+    with pytest.raises(GfnetError) as raised:
+        fit(make_config(), source, ranks, folder / "refused")
+    (folder / f"refusal-{ranks.rank}-of-{ranks.size}").write_text(str(raised.value))
+
+
 def run_cases(folder, ranks):
+    note_refusal(folder, ranks)
     for case, (model, settings) in CASES[ranks.size].items():
         with after_each_step(lambda engine, _, case=case: case == "zero-3" and note_shares(folder, ranks, engine)):
             train(folder, f"{ranks.size}-{case}", ranks, MODELS[model], settings)

@@ -27,6 +27,11 @@ def with_plain_labels(source: str, records: list[Record]) -> list[Record]:
     return records
 
 
+def is_exported(records: list[Record]) -> bool:
+    """Whether a labelling tool wrote these JSON objects."""
+    return all(map(_is_label_studio_task, records)) or all(map(_is_prodigy_answer, records)) or _is_from_spacy(records)
+
+
 def unwrap_choices(value: Any) -> Any:
     """The list in `{"choices": [...]}`, which is how Label Studio's short exports hold a row's several labels."""
     if isinstance(value, dict) and value.keys() == {"choices"}:

@@ -1,5 +1,7 @@
 """Parquet files, and whatever `datasets` loads."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow.parquet
@@ -10,15 +12,22 @@ from gfnet.io.formats.table import Table
 
 def read_parquet(source: str, data: bytes) -> Table:
     """Reads a Parquet file's bytes. `source` names the file in messages."""
-    try:
+    with reading_parquet(source):
         arrow_table = pyarrow.parquet.read_table(pyarrow.BufferReader(data))
-        return _to_table(source, arrow_table)
-    except (pyarrow.ArrowException, OSError) as error:
+        return to_table(source, arrow_table)
+
+
+@contextmanager
+def reading_parquet(source: str) -> Iterator[None]:
+    """Blames that file for what Arrow raises within this."""
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise GfnetError(f"{source} is not a readable Parquet file: {error}") from error
 
 
-def read_dataset(source: str, split: str) -> Table:
-    """Loads a dataset from the hub or from a folder of tables.
+def load_dataset(source: str, split: str) -> Any:
+    """The `datasets.Dataset` of a name on the hub, or of a folder.
 
     Args:
         source: `name`, `name:split` or `name:subset:split`.
@@ -30,13 +39,13 @@ def read_dataset(source: str, split: str) -> Table:
     if len(path_and_subset) > 1:
         split = path_and_subset.pop()
     try:
-        dataset = datasets.load_dataset(*path_and_subset, split=split)
+        return datasets.load_dataset(*path_and_subset, split=split)
     except Exception as error:  # the hub, fsspec and the builders share no base class
         raise GfnetError(f"{source} is neither a file nor a dataset that loads: {error}") from error
-    return _to_table(source, dataset.with_format("arrow")[:])
 
 
-def _to_table(source: str, arrow_table: pyarrow.Table) -> Table:
+def to_table(source: str, arrow_table: pyarrow.Table | pyarrow.RecordBatch) -> Table:
+    """Arrow's columns as Python values, with a `ClassLabel`'s numbers as its names."""
     columns = [column.to_pylist() for column in arrow_table.columns]
     metadata = arrow_table.schema.metadata or {}
     if b"huggingface" in metadata:
@@ -44,7 +53,11 @@ def _to_table(source: str, arrow_table: pyarrow.Table) -> Table:
 
         features = datasets.Features.from_arrow_schema(arrow_table.schema)
         for column, feature in enumerate(features.values()):
-            columns[column] = _with_class_names(columns[column], feature)
+            try:
+                columns[column] = _with_class_names(columns[column], feature)
+            except (IndexError, ValueError) as error:
+                name = arrow_table.column_names[column]
+                raise GfnetError(f"column {name!r} in {source} holds a class number that has no name") from error
     return Table(source, arrow_table.column_names, columns)
 
 

@@ -9,14 +9,17 @@ from gfnet.progress import log
 BYTE_ORDER_MARK = "\ufeff"
 
 
-def decode(source: str, data: bytes, encoding: str | None) -> str:
+def decode(source: str, data: bytes, encoding: str | None, first_line: int = 1) -> str:
     """The text of a file, with a line feed for every kind of line ending.
 
     Args:
         source: Names the file in messages.
         data: The file's bytes.
         encoding: Their encoding. With None it is UTF-8 if they are valid as that, and else what chardet finds.
+        first_line: The line on which the bytes start, if they are a later part of a file whose encoding is given.
     """
+    if encoding:
+        return _normalise_lines(_decode_as(source, data, encoding, first_line))
     return decode_files(source, {source: data}, encoding)[0]
 
 
@@ -80,19 +83,19 @@ def _detect_encoding(source: str, data: bytes) -> str:
     return encoding
 
 
-def _decode_as(name: str, data: bytes, encoding: str) -> str:
+def _decode_as(name: str, data: bytes, encoding: str, first_line: int = 1) -> str:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise _invalid_line(name, data, encoding, error.start) from error
+        raise _invalid_line(name, data, encoding, error.start, first_line) from error
     except (LookupError, UnicodeError) as error:
         raise GfnetError(f"cannot decode {name}: {error}") from error
 
 
-def _invalid_line(name: str, data: bytes, encoding: str, offset: int) -> GfnetError:
+def _invalid_line(name: str, data: bytes, encoding: str, offset: int, first_line: int = 1) -> GfnetError:
     """The error that names the line of the byte at `offset`."""
     before = data[:offset].decode(encoding, errors="ignore")
-    line = 1 + _normalise_lines(before).count("\n")
+    line = first_line + _normalise_lines(before).count("\n")
     advice = "mend it, or name the file's encoding with --encoding"
     return GfnetError(f"{name}: line {line} is not valid {encoding}; {advice}")
 

@@ -8,7 +8,7 @@ from gfnet.io.formats.table import Options, Table
 from gfnet.progress import log
 
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
-DATASET_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz")
+DATASET_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".gz", ".bz2", ".zst")
 NON_TEXT_SUFFIXES = (*DATASET_SUFFIXES, ".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip", ".png", ".jpg", ".jpeg")
 SPLIT_FOLDERS = {
     "train": ("train", "training"),
@@ -19,11 +19,17 @@ UNLABELLED_FOLDER = "unsup"  # within the training split, as in the IMDb reviews
 
 
 def holds_tables(folder: Path) -> bool:
-    """Whether the folder is one for `datasets`. Tables beside folders of texts are only notes on those."""
+    """Whether the folder holds a table's files, and not texts. Tables beside folders of texts are only notes on those.
+
+    What starts with an underscore is Hadoop's or Spark's own, such as `_SUCCESS`, and tells nothing.
+    """
     nested = _entries_within(_subfolders(folder))
     if any(path.suffix == ".txt" for path in nested):
         return False
-    paths = nested or _entries(folder)
+    nested = [path for path in nested if not path.parent.name.startswith("_")]
+    paths = [path for path in nested or _entries(folder) if not path.name.startswith("_")]
+    if nested and paths and all(path.is_dir() for path in paths):  # partitions within partitions
+        return any(map(holds_tables, _subfolders(folder)))
     return any(path.suffix.lower() in DATASET_SUFFIXES for path in paths)
 
 

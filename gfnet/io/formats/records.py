@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from gfnet.errors import GfnetError
-from gfnet.io.formats.annotations import Record, unwrap_choices, with_plain_labels
+from gfnet.io.formats.annotations import Record, is_exported, unwrap_choices, with_plain_labels
 from gfnet.io.formats.table import Options, Table, names_in, normalise_name
 
 # Objects with ever new keys would make a table of quadratic size. So past this many fields, a rare one is no column.
@@ -24,21 +24,40 @@ def read_json(source: str, text: str, options: Options) -> Table:
         text: One JSON value that holds the records, or one record after another.
         options: A rare field is a column only if they name it.
     """
-    records = _parse_values(source, text)
+    records = parse_values(source, text)
     if len(records) == 1:
-        records = _records_within(source, records[0])
-    if all(isinstance(record, str) for record in records):
-        return Table.of(source, {"text": records})
-    if all(map(_is_spacy_pair, records)):
+        records = records_within(source, records[0])
+    return table_of_records(source, records, options)
+
+
+def table_of_records(source: str, records: list[Any], options: Options) -> Table:
+    """The table of all of a file's records, which a labelling tool may have written."""
+    if records and all(map(_is_spacy_pair, records)):
         records = [{"text": row_text, **annotations} for row_text, annotations in records]
+    if records and _are_objects(records):
+        records = with_plain_labels(source, records)
+    return plain_table(source, records, options)
+
+
+def is_from_a_tool(records: list[Any]) -> bool:
+    """Whether `table_of_records` would take these records, of which there are some, for a labelling tool's."""
+    if _are_objects(records):
+        return is_exported(records)
+    return all(map(_is_spacy_pair, records))
+
+
+def plain_table(source: str, records: list[Any], options: Options, first_row: int = 1) -> Table:
+    """The table of records that each stand by themselves. The first has the number `first_row` in its file."""
+    if all(isinstance(record, str) for record in records):
+        return Table(source, ["text"], [records], first_row)
     if _are_lists_of_one_length(records):
         columns = [list(column) for column in zip(*records, strict=True)]
-        return Table(source, [""] * len(columns), columns)
-    return _table_of_objects(source, records, options)
+        return Table(source, [""] * len(columns), columns, first_row)
+    return _table_of_objects(source, records, options, first_row)
 
 
-def _parse_values(source: str, text: str) -> list[Any]:
-    """Parses values that follow one another, however they are laid out on lines."""
+def parse_values(source: str, text: str, first_line: int = 1) -> list[Any]:
+    """Parses values that follow one another, however they are laid out. The text starts on `first_line` of its file."""
     decoder = json.JSONDecoder(strict=False)
     values: list[Any] = []
     end = 0
@@ -50,14 +69,14 @@ def _parse_values(source: str, text: str) -> list[Any]:
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            line = getattr(error, "lineno", 1)
-            if values:  # the parser notices a record that was cut short only on the next line
-                line = text.count("\n", 0, start) + 1
-            raise GfnetError(f"{source}: line {line} is not valid JSON") from error
+            lines_before = getattr(error, "lineno", 1) - 1
+            if values or first_line > 1:  # the parser notices a record that was cut short only on the next line
+                lines_before = text.count("\n", 0, start)
+            raise GfnetError(f"{source}: line {first_line + lines_before} is not valid JSON") from error
         values.append(value)
 
 
-def _records_within(source: str, whole: Any) -> list[Any]:
+def records_within(source: str, whole: Any) -> list[Any]:
     """The records in a file's only value: an array, pandas' layouts, records under a key, columns, or one record."""
     if isinstance(whole, list):
         return whole
@@ -115,18 +134,21 @@ def _is_spacy_pair(record: Any) -> bool:
     return isinstance(record[1], dict) and "cats" in record[1]
 
 
-def _table_of_objects(source: str, records: list[Any], options: Options) -> Table:
-    for number, record in enumerate(records, 1):
+def _are_objects(records: list[Any]) -> bool:
+    return all(isinstance(record, dict) for record in records)
+
+
+def _table_of_objects(source: str, records: list[Any], options: Options, first_row: int) -> Table:
+    flat_records = []
+    for number, record in enumerate(records, first_row):
         if not isinstance(record, dict):
             raise GfnetError(f"{source}: record {number} is not a JSON object")
-    flat_records = []
-    for record in with_plain_labels(source, records):
         is_nested = dict in map(type, record.values())
         flat_records.append(_flatten(record) if is_nested else record)
     columns = {}
     for name in _column_names(flat_records, options):
         columns[str(name)] = [record.get(name) for record in flat_records]
-    return Table.of(source, columns)
+    return Table(source, list(columns.keys()), list(columns.values()), first_row)
 
 
 def _flatten(record: Record, prefix: str = "") -> Record:

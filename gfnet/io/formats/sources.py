@@ -59,9 +59,9 @@ def suffix_of(source: str) -> str:
 
 
 def _read_dataset(source: str, options: Options) -> Table:
-    from gfnet.io.formats.arrow import read_dataset
+    from gfnet.io.shards.opening import open_dataset
 
-    return read_dataset(source, options.split)
+    return open_dataset(source, options.split)
 
 
 def _read_file(source: str, data: bytes, options: Options, needs_labels: bool) -> Table:

@@ -1,8 +1,8 @@
 """What every reader takes, `Options`, and what it returns, a `Table`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from gfnet.errors import GfnetError
 
@@ -78,6 +78,14 @@ class Options:
         return given.union(USUAL_NAMES["text"], USUAL_NAMES["label"])
 
 
+class Column(Protocol):
+    """A column's values. They may lie on disk, so they are gone through in order and not indexed."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns of equal length, before any is chosen as the text or the label.
@@ -86,11 +94,13 @@ class Table:
         source: Names the table in messages.
         names: Each column's name, which is empty if it has none.
         columns: Each column's values, as the format gave them.
+        first_row: The first row's number in messages. It is past 1 if the table is a later part of a file.
     """
 
     source: str
     names: list[str]
-    columns: list[list[Any]]
+    columns: Sequence[Column]
+    first_row: int = 1
 
     @classmethod
     def of(cls, source: str, columns: Mapping[str, list[Any]]) -> Self:
@@ -137,7 +147,7 @@ class Table:
             if name:
                 described = repr(name[:CHARACTERS_LISTED])
             else:
-                first_cell = str(self.columns[column][0])
+                first_cell = str(next(iter(self.columns[column])))
                 described = f"(unnamed, starts {first_cell[:CHARACTERS_LISTED]!r})"
             entries.append(f"{column + 1} {described}")
         return "its columns are " + ", ".join(entries)
