@@ -5,18 +5,21 @@ from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
+import pyarrow.parquet
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
 
 from gfnet.cli.outputs import serialise
 from gfnet.data.corpus import Corpus
+from gfnet.distributed import Ranks
 
 WORDS = np.array(
     list(islice(("q" + "".join(x) for size in count(1) for x in product(ascii_lowercase, repeat=size)), 200_000)),
     object,
 )
 CLASSES = 20
+SHARD_DOCUMENTS = 50_000
 SHAPES = {
     "tiny": ("bert", {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 32}),
     "hollow": ("bert", {"hidden_size": 1536, "num_hidden_layers": 0}),
@@ -71,3 +74,17 @@ def write_rows(corpus: Corpus, path: Path) -> Path:
     records = ({"text": text, "label": label} for text, label in zip(corpus.texts, corpus.labels, strict=True))
     path.write_bytes(b"".join(serialise(records, path.suffix)))
     return path
+
+
+def write_shards(folder: Path, documents: int, words: int, kind: str, ranks: Ranks) -> None:
+    """A `zipf_corpus` in `parquet` or `jsonl` files, which the ranks write in turn. It is the same for any ranks."""
+    first_rows = range(0, documents, SHARD_DOCUMENTS)
+    for number in range(ranks.rank, len(first_rows), ranks.size):
+        rows = min(SHARD_DOCUMENTS, documents - first_rows[number])
+        corpus = zipf_corpus(np.full(rows, words), seed=number)
+        path = folder / f"part-{number}.{kind}"
+        if kind == "parquet":
+            pyarrow.parquet.write_table(pyarrow.table({"text": corpus.texts, "label": corpus.labels}), path)
+        else:
+            write_rows(corpus, path)
+    ranks.all_gather(None)  # waits until every shard is written
