@@ -21,7 +21,21 @@ def has_bf16(device: torch.device) -> bool:
 
 def best_precision(device: torch.device) -> torch.autocast:
     """bf16 wherever the hardware has it, and otherwise fp32."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device))
+    # CUDA graphs cannot use the cache of cast weights, and a pass reads each weight only once anyway.
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device), cache_enabled=False)
+
+
+class MeanPooled(nn.Module):
+    """An encoder's vectors [texts, width], from token ids and a mask that are both [texts, longest]."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        # Given a mask of two dimensions, transformers waits for the device to learn whether anything is padded.
+        states = self.encoder(input_ids=ids, attention_mask=mask[:, None, None, :].bool()).last_hidden_state
+        return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
 class Padded(nn.Module):
@@ -30,9 +44,11 @@ class Padded(nn.Module):
     def __init__(self, sources: Sequence[str], classes: int) -> None:
         super().__init__()
         self.tokenizers = [AutoTokenizer.from_pretrained(source) for source in sources]
-        options = {"attn_implementation": "sdpa", "add_pooling_layer": False}
+        # On a GPU, transformers would otherwise download kernels, and fail where it cannot.
+        options = {"attn_implementation": "sdpa", "add_pooling_layer": False, "use_kernels": False}
         self.encoders = nn.ModuleList(AutoModel.from_pretrained(source, **options) for source in sources)
         self.head = nn.Linear(sum(encoder.config.hidden_size for encoder in self.encoders), classes)
+        self.graphs: dict[tuple[nn.Module, torch.Size], nn.Module] = {}
 
     def freeze_lower_layers(self, share: float) -> None:
         """Fixes the embeddings and that share of the layers, as gfnet's `tuning.frozen` does."""
@@ -49,6 +65,15 @@ class Padded(nn.Module):
             for layer in encoder.encoder.layer:
                 layer.compile(dynamic=True)
 
+    def capture(self, batches: list[dict[str, Tensor]]) -> None:
+        """From now on, each encoder's passes on a batch of that shape are replayed from CUDA graphs."""
+        for encoder, batch in zip(self.encoders, batches, strict=True):
+            ids = batch["input_ids"]
+            if (encoder, ids.shape) not in self.graphs:
+                samples = (ids.clone(), batch["attention_mask"].clone())
+                with best_precision(ids.device):
+                    self.graphs[encoder, ids.shape] = torch.cuda.make_graphed_callables(MeanPooled(encoder), samples)
+
     def tokenize(self, texts: Sequence[str], multiple: int | None = None) -> list[dict[str, Tensor]]:
         """Each encoder's batch on the device, with a length that is a `multiple` of that, if given."""
         options = {"padding": True, "truncation": True, "pad_to_multiple_of": multiple, "return_tensors": "pt"}
@@ -58,10 +83,9 @@ class Padded(nn.Module):
         """[texts, sum of widths]."""
         means = []
         for encoder, batch in zip(self.encoders, batches, strict=True):
-            mask = batch["attention_mask"]
-            # Given a mask of two dimensions, transformers waits for the device to learn whether anything is padded.
-            states = encoder(**batch | {"attention_mask": mask[:, None, None, :].bool()}).last_hidden_state
-            means.append((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+            ids = batch["input_ids"]
+            pooled = self.graphs.get((encoder, ids.shape)) or MeanPooled(encoder)
+            means.append(pooled(ids, batch["attention_mask"]))
         return torch.cat(means, dim=1)
 
     def forward(self, batches: list[dict[str, Tensor]], labels: Tensor) -> dict[str, Tensor]:

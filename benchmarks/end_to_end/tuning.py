@@ -50,12 +50,13 @@ class Case(NamedTuple):
     warm_up: int  # gfnet's steps before the clock starts
     steps: int
     peer_steps: int
+    is_short: bool = False  # whether launching takes longer than running, so that CUDA graphs would pay
 
 
 GPU_CASES = (
-    Case("mr", documents=7000, batch=32, warm_up=50, steps=150, peer_steps=20),
-    Case("ohsumed", documents=3300, batch=32, warm_up=40, steps=55, peer_steps=12),
     Case("ohsumed", documents=3300, batch=256, warm_up=4, steps=7, peer_steps=4),
+    Case("ohsumed", documents=3300, batch=32, warm_up=40, steps=55, peer_steps=12),
+    Case("mr", documents=7000, batch=32, warm_up=50, steps=150, peer_steps=20, is_short=True),
 )
 CPU_CASES = (Case("mr", documents=320, batch=32, warm_up=3, steps=5, peer_steps=5),)
 
@@ -105,10 +106,13 @@ class PygPeer:
         if ON_GPU:
             self.model.compile_layers()
 
-    def rate(self, case: Case, *, compiled: bool) -> float:
+    def rate(self, case: Case, *, compiled: bool, captured: bool = False) -> float:
         steps = [self._prepare(*batch) for batch in batches(self.corpus, case.peer_steps, True, case.batch)]
         tokens = sum(real_tokens(part.inputs) for step in steps for part in step)
         with torch.compiler.set_stance("default" if compiled else "force_eager"):
+            for step in steps if captured else ():
+                for part in step:
+                    self.model.capture(part.inputs)
             seconds_of(partial(self._train, steps if ON_GPU else steps[: case.warm_up]))
             return tokens / seconds_of(partial(self._train, steps))
 
@@ -221,6 +225,8 @@ def compare(encoders: list[str], peer: PygPeer, case: Case, operations: float) -
     }
     if ON_GPU:
         contenders["transformers + PyG, compiled"] = partial(peer.rate, case, compiled=True)
+        if case.is_short:
+            contenders["the same in CUDA graphs"] = partial(peer.rate, case, compiled=True, captured=True)
     elif find_spec("accelerate"):
         contenders["Trainer"] = partial(with_trainer, encoders, peer.corpus, case)
 

@@ -26,7 +26,7 @@ class Graph:
         self.calls = []  # each with its arguments, and the tensors that take its results
         self.overwritten = []  # each tensor with its values from before
 
-    def capture_begin(self, pool=None, capture_error_mode="global"):
+    def capture_begin(self, pool=None, **options):
         self.random_state = self.sim.generator.get_state()
         self.sim.capture = self
 
