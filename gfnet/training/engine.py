@@ -117,8 +117,14 @@ class Engine:
     def _update(self) -> None:
         parameters = [parameter for parameter in self.parameters.values() if parameter.grad is not None]
         gradients: list[Any] = [parameter.grad for parameter in parameters]
+        self._clip_and_step(gradients, nn.utils.get_total_norm(gradients))
+        for parameter in parameters:
+            parameter.grad = None
+
+    def _clip_and_step(self, gradients: list[Tensor], scaled_norm: Tensor) -> None:
+        """`scaled_norm` is that of the whole gradient, which still has the loss scale in it."""
         loss_scale = self.loss_scale or 1.0
-        norm = nn.utils.get_total_norm(gradients) / loss_scale
+        norm = scaled_norm / loss_scale
         self.overflowed = self.loss_scale is not None and not norm.isfinite()
         if gradients and not self.overflowed:
             # One division undoes the loss scale and clips, as `clip_grad_norm_` would.
@@ -128,8 +134,6 @@ class Engine:
             else:
                 torch._foreach_div_(gradients, divisor)
                 self.optimizer.step()
-        for parameter in parameters:
-            parameter.grad = None
 
     def _read(self, parameter: Tensor, kind: str) -> Tensor | None:
         return parameter if kind == "weights" else self.optimizer.state.get(parameter, {}).get(kind)
