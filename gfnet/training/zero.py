@@ -54,12 +54,21 @@ def adopt_users_json(config: Config) -> Config:
 
 
 def deepspeed_json(config: Config, schedule: Schedule) -> dict[str, Any]:
-    """DeepSpeed's settings for one job. The weights stay in fp32, since bf16 and fp16 are autocast's work."""
-    ours = {
+    """DeepSpeed's settings for one job: gfnet's own, with the user's laid over them."""
+    users = read_users_json(config)
+    for key in (*REPLACED, *PRECISIONS):
+        users.pop(key, None)
+    return merge(own_json(config, schedule), users)
+
+
+def own_json(config: Config, schedule: Schedule) -> dict[str, Any]:
+    """gfnet's settings for DeepSpeed. The weights stay in fp32, since bf16 and fp16 are autocast's work."""
+    return {
         "train_micro_batch_size_per_gpu": 1,  # only reported; the loop makes the batches
         "managed_gradient_accumulation": False,
         "gradient_clipping": schedule.clip,
         "zero_force_ds_cpu_optimizer": False,  # with offload, torch's AdamW needs no compiler
+        "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in a step
         "zero_optimization": {
             "stage": config.zero,
             "reduce_bucket_size": BUCKET,
@@ -67,10 +76,6 @@ def deepspeed_json(config: Config, schedule: Schedule) -> dict[str, Any]:
             "stage3_prefetch_bucket_size": BUCKET,
         },
     }
-    users = read_users_json(config)
-    for key in (*REPLACED, *PRECISIONS):
-        users.pop(key, None)
-    return merge(ours, users)
 
 
 def read_users_json(config: Config) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from gfnet.config import make_config
 from gfnet.errors import GfnetError
 from gfnet.model.folder import load_model
 from gfnet.training import checkpoints
-from gfnet.training.deepspeed_engine import DeepSpeedEngine
+from gfnet.training.deepspeed_engine import BucketedEngine
 from gfnet.training.joint import JointModule
 from gfnet.training.zero import adopt_users_json, deepspeed_json
 
@@ -36,7 +36,7 @@ def spoil_the_loss(result):
 
 # At its fifth call, this function on this rank meets this fault.
 FAULTS = {
-    "mid-step": (DeepSpeedEngine, "backward", "1", die, "another rank has ended; --resume"),
+    "mid-step": (BucketedEngine, "backward", "1", die, "another rank has ended; --resume"),
     "mid-checkpoint": (checkpoints, "save_file", "1", die, "another rank has ended; --resume"),
     "full-disk": (checkpoints, "save_file", "1", fill_the_disk, "cannot write a checkpoint"),
     "nan": (JointModule, "forward", "1", spoil_the_loss, "the loss became nan at step 5"),

@@ -23,7 +23,7 @@ from gfnet.errors import GfnetError, Stopped
 from gfnet.graphs.partition import partition
 from gfnet.io.read import read_corpus
 from gfnet.model.folder import save_model
-from gfnet.training.deepspeed_engine import DeepSpeedEngine
+from gfnet.training.engine import Engine
 from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
 from tests.helpers import NO_PREFETCH, watching_deletions
@@ -193,8 +193,8 @@ def test_two_ranks_at_stage_3_resume_on_three_at_stage_1_and_on_one(folder):
 
 @contextmanager
 def after_each_step(act):
-    numbers, update = count(1), DeepSpeedEngine._update
-    with mock.patch.object(DeepSpeedEngine, "_update", lambda self: update(self) or act(self, next(numbers))):
+    numbers, step = count(1), Engine.step
+    with mock.patch.object(Engine, "step", lambda self, rate: step(self, rate) or act(self, next(numbers))):
         yield
 
 
