@@ -6,7 +6,9 @@ Gloo carries the collectives, under NCCL's rules.
 import json
 import os
 import sys
-from contextlib import nullcontext
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from itertools import count
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +20,7 @@ from gfnet import TextClassifier
 from gfnet.cli.main import main
 from gfnet.roll_call import RollCall
 from gfnet.training import loop
+from gfnet.training.engine import Engine
 from tests.helpers import NO_PREFETCH, change_by_tuning, logged_steps, sigterm_after
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the simulation would hide a real device")
@@ -81,6 +84,24 @@ def test_collectives_have_ten_minutes_and_long_waits_are_roll_calls(folder):
     assert notes["roll calls"] > 100
 
 
+@contextmanager
+def counting_a_tuning_step(sim, file):
+    """Writes down all that the device does from the end of the third update to the end of the fourth."""
+    numbers, step = count(1), Engine.step
+
+    def labelled_step(engine, rate):
+        step(engine, rate)
+        sim.phase = file if next(numbers) == 3 else ""
+
+    with mock.patch.object(Engine, "step", labelled_step):
+        yield
+    events = Counter()
+    for (phase, kind, what, place), number in sim.events.items():
+        if phase == file:
+            events[kind, what, place.partition(":")[0]] += number
+    Path(file).write_text(json.dumps([[*event, number] for event, number in events.items()]))
+
+
 def run_rank():
     from tests.gpu.driver import on_gpu, operators
 
@@ -91,7 +112,8 @@ def run_rank():
         mock.patch.object(RollCall, "wait", autospec=True, side_effect=RollCall.wait) as wait,
     ):
         for stage, options in STAGES.items():
-            assert main(command(f"unbroken-{stage}", *options)) == 0
+            with counting_a_tuning_step(sim, f"events-{stage}-{os.environ['RANK']}"):
+                assert main(command(f"unbroken-{stage}", *options)) == 0
             resumed = command(f"resumed-{stage}", *options, "--resume", settings=["views=encoder,corpus"])
             with nullcontext() if is_first else sigterm_after(11):
                 assert main(resumed) == 143
