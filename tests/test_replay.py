@@ -40,25 +40,26 @@ def context_of(rows, seed=0):
     return SamplingContext(np.array(rows), np.array(rows), np.random.default_rng(seed))
 
 
-@settings(max_examples=20)
+@settings(max_examples=30)
 @given(
+    name=st.sampled_from(["corpus", "word"]),
     rows=st.lists(st.integers(0, 30), min_size=1, max_size=12, unique=True),
     choices=st.fixed_dictionaries(
         {"layer": st.sampled_from(["gat", "gcn"]), "batch_sends": st.booleans(), "fanout": st.sampled_from([None, 4])}
     ),
     smallest=st.sampled_from([1, padding.SMALLEST_CAPACITY]),
 )
-def test_padding_changes_no_logit_and_no_gradient(data, rows, choices, smallest):
+def test_padding_changes_no_logit_and_no_gradient(data, name, rows, choices, smallest):
     torch.manual_seed(0)
-    view = VIEWS["corpus"](make_config({"corpus": NO_DROPOUT | choices}), data).double()
-    view.bank = replace(view.bank, vectors=view.bank.vectors.double())
+    data = replace(data, bank=replace(data.bank, vectors=data.bank.vectors.double()))
+    view = VIEWS[name](make_config({"corpus": NO_DROPOUT | choices, "word": {"dropout": 0}}), data).double()
     for parameter in view.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     vectors = torch.from_numpy(data.documents.vectors[rows]).double().requires_grad_()
 
     def results(batch):
         logits = view(to_device(batch, torch.device("cpu")), vectors).logits
-        return logits, *torch.autograd.grad(logits.square().sum(), [vectors, *view.parameters()])
+        return logits, *torch.autograd.grad(logits.square().sum(), [vectors, *view.parameters()], allow_unused=True)
 
     batch = view.collate(data.documents, context_of(rows))
     with mock.patch.object(padding, "SMALLEST_CAPACITY", smallest):
@@ -72,7 +73,9 @@ def train(data):
     corpus = replace(data.corpus, store=Store(Ranks(device)))
     data = TrainingSet.of(make_config({}), data.documents, data.labels, 3, data.widths, corpus, data.encode_words)
     torch.manual_seed(0)
-    module = JointModule({name: VIEWS[name](make_config({}), data) for name in ("encoder", "corpus")}).to(device)
+    module = JointModule({name: VIEWS[name](make_config({}), data) for name in ("encoder", "corpus", "word")}).to(
+        device
+    )
     optimizer = torch.optim.SGD(module.parameters(), 0.05, foreach=False)
     results = []
     for number, step in enumerate(STEPS):

@@ -1,10 +1,11 @@
-"""Pads a batch's piece of the corpus graph to one of a few sizes, so that a CUDA graph can serve many steps."""
+"""Pads a batch's graphs to one of a few sizes, so that a CUDA graph can serve many steps."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from gfnet.data.ragged import offsets_of, positions_in_rows
+from gfnet.features.document_graphs import GraphBatch
 from gfnet.features.keyword_links import Subgraph
 from gfnet_kernels.planning import plan_graph
 
@@ -17,11 +18,16 @@ def capacity_for(count: int) -> int:
     return max(SMALLEST_CAPACITY, 2 ** (count - 1).bit_length()) if count else 0
 
 
+def pad_rows(array: np.ndarray, rows: int, value: float = 0) -> np.ndarray:
+    """Fills the array up to that many rows with the value."""
+    padded = np.full((rows, *array.shape[1:]), value, array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
 def pad_indices(indices: np.ndarray) -> np.ndarray:
     """Fills them up to their capacity with zeros."""
-    padded = np.zeros(capacity_for(len(indices)), indices.dtype)
-    padded[: len(indices)] = indices
-    return padded
+    return pad_rows(indices, capacity_for(len(indices)))
 
 
 def pad_subgraph(graph: Subgraph, sizes: Sequence[int], capacities: Sequence[int], edges: int) -> Subgraph:
@@ -42,7 +48,23 @@ def pad_subgraph(graph: Subgraph, sizes: Sequence[int], capacities: Sequence[int
     added = np.arange(edges - len(graph.bias))
     sources = np.concatenate([new_number[graph.plan.sources], added % len(degrees)])
     targets = np.concatenate([graph.plan.targets, added % capacities[0]])
-    bias = np.concatenate([graph.bias, np.full(len(added), HIDING_BIAS, np.float32)])
-    return Subgraph(
-        plan_graph(sources, targets, len(degrees), capacities[0], chunked=True, backward=True), bias, degrees
+    plan = plan_graph(sources, targets, len(degrees), capacities[0], chunked=True, backward=True)
+    return Subgraph(plan, pad_rows(graph.bias, edges, HIDING_BIAS), degrees)
+
+
+def add_filler_document(graph: GraphBatch) -> GraphBatch:
+    """Adds a last document, whose nodes and self-loops fill the batch up to its capacities."""
+    real_nodes = graph.plan.num_targets
+    nodes = capacity_for(real_nodes + 1)
+    edges = capacity_for(len(graph.log_weights))
+    loops = real_nodes + np.arange(edges - len(graph.log_weights)) % (nodes - real_nodes)
+    sources = np.concatenate([graph.plan.sources, loops])
+    targets = np.concatenate([graph.plan.targets, loops])
+    documents = len(graph.sizes)
+    return GraphBatch(
+        plan=plan_graph(sources, targets, nodes, nodes, chunked=True, backward=True),
+        log_weights=pad_rows(graph.log_weights, edges),
+        root_degrees=pad_rows(graph.root_degrees, nodes, 1),
+        document_of=pad_rows(graph.document_of, nodes, documents),
+        sizes=pad_rows(graph.sizes, documents + 1, 1),
     )

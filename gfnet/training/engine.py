@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gfnet.config import Schedule
 from gfnet.training.joint import JointModule
@@ -117,7 +117,8 @@ class Engine:
     def _update(self) -> None:
         parameters = [parameter for parameter in self.parameters.values() if parameter.grad is not None]
         gradients: list[Any] = [parameter.grad for parameter in parameters]
-        self._clip_and_step(gradients, nn.utils.get_total_norm(gradients))
+        if gradients:  # torch's `get_total_norm` spends most of a millisecond on moving the norms to one device
+            self._clip_and_step(gradients, torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))))
         for parameter in parameters:
             parameter.grad = None
 
@@ -126,7 +127,7 @@ class Engine:
         loss_scale = self.loss_scale or 1.0
         norm = scaled_norm / loss_scale
         self.overflowed = self.loss_scale is not None and not norm.isfinite()
-        if gradients and not self.overflowed:
+        if not self.overflowed:
             # One division undoes the loss scale and clips, as `clip_grad_norm_` would.
             divisor = ((norm + 1e-6) / self.clip).clamp(min=1.0) * loss_scale
             if self.optimizer.defaults["fused"]:

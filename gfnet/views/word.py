@@ -14,6 +14,7 @@ from gfnet.features.documents import POSITION_BANDS, Documents
 from gfnet.features.normalise import standardise
 from gfnet.features.word_graphs import WordBatch, WordFeatures, WordSpec, word_batch
 from gfnet.features.word_vectors import read_word_vectors
+from gfnet.graphs.padding import add_filler_document, pad_indices, pad_rows
 from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
 from gfnet.views.gated import Readout, aggregate
 from gfnet.views.layers import quickest_linear, zero_embedding
@@ -84,6 +85,7 @@ class WordTraining(TrainingModule):
     """Computes a word's initial state from its pretrained vector and a learned one."""
 
     view_type = ViewType(WordSpec, WordFeatures, WordNetwork)
+    can_pad = True
     features: WordFeatures
     pretrained: Tensor
 
@@ -107,9 +109,19 @@ class WordTraining(TrainingModule):
         nodes = word_batch(graphs, backward=True)
         return WordTrainingBatch(nodes, *np.unique(nodes.words, return_inverse=True))
 
+    def pad(self, batch: WordTrainingBatch) -> WordTrainingBatch:
+        if not len(batch.distinct_words):  # so a filler node would have no word
+            return batch
+        graph = add_filler_document(batch.nodes.graph)
+        count = len(graph.document_of)
+        nodes = WordBatch(graph, pad_rows(batch.nodes.words, count), pad_rows(batch.nodes.bands, count))
+        return WordTrainingBatch(nodes, pad_indices(batch.distinct_words), pad_rows(batch.distinct_of, count))
+
     def forward(self, batch: WordTrainingBatch, vectors: Tensor) -> Output:
         states = self.initial_states(batch.distinct_words)
-        return self.gnn(states.index_select(0, batch.distinct_of), batch.nodes)
+        logits, vector = self.gnn(states.index_select(0, batch.distinct_of), batch.nodes)
+        documents = vectors.size(0)  # without the filler of a padded batch
+        return Output(logits[:documents], vector[:documents])
 
     def initial_states(self, words: Tensor) -> Tensor:
         """[words, width]"""
