@@ -57,7 +57,8 @@ TESTS = {
     "encoder-tests": _pytest("tests/test_triton_encoders.py"),
     "replay-tests": _pytest("tests/test_replay.py"),
     "flash-tests": _pytest("tests/test_flash.py"),
-    "short-run": ["benchmarks.short_run"],
+    "short-run": ["benchmarks.short_run", "--zero", "3"],
+    "short-run-zero-2": ["benchmarks.short_run", "--zero", "2"],
 }
 
 

@@ -1,4 +1,4 @@
-"""A short `full` run under DeepSpeed at stage 3, whose model must then give the same labels on a CPU.
+"""A short `full` run under DeepSpeed, whose model must then give the same labels on a CPU.
 
 On a GPU the encoders have the base sizes, with random weights. Without one they are tiny.
 """
@@ -7,12 +7,15 @@ import json
 import subprocess
 import sys
 import tempfile
+from argparse import ArgumentParser
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks.synthetic import random_encoder, write_rows, zipf_corpus
+
+FIRST_PORT = 29500
 
 
 def predictions(model: Path, data: Path, device: str) -> list[dict]:
@@ -21,13 +24,17 @@ def predictions(model: Path, data: Path, device: str) -> list[dict]:
 
 
 def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--zero", type=int, default=2, help="the stage; default: %(default)s")
+    stage = parser.parse_args().zero
     shapes = ("bert-base", "roberta-base") if torch.cuda.is_available() else ("tiny",)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         data = write_rows(zipf_corpus(np.full(1000, 60)), folder / "train.jsonl")
         new = write_rows(zipf_corpus(np.full(40, 60), seed=1), folder / "new.jsonl")
         launcher = ["-m", "deepspeed.launcher.runner", "--num_accelerators", "1", "--master_addr", "127.0.0.1"]
-        flags = ["--preset", "full", "--zero", "3", "--epochs", "1", "--set", "cache=false", "training.epochs=1"]
+        launcher += ["--master_port", str(FIRST_PORT + stage)]  # so that the stages can run side by side
+        flags = ["--preset", "full", "--zero", str(stage), "--epochs", "1", "--set", "cache=false", "training.epochs=1"]
         flags += ["--out", folder / "model", "--encoders", ",".join(random_encoder(shape, folder) for shape in shapes)]
         if torch.cuda.is_available():  # falling back to the reference would hide a failure
             flags += ["--kernels", "triton"]
