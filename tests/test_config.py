@@ -14,6 +14,7 @@ from gfnet.config import (
     Config,
     Section,
     changed_settings,
+    default_parts,
     fields,
     make_config,
     parse_assignment,
@@ -160,7 +161,7 @@ def test_the_batch_grows_with_the_parts_as_far_as_the_corpus_leaves_enough_steps
     rng, alone = np.random.default_rng(0), Config().tuning
     for _ in range(200):
         parts, documents = int(2 ** rng.uniform(0, 9)), int(10 ** rng.uniform(1, 7))
-        allowed = [size for size in range(64, 32 * parts + 1, 32) if documents / size >= scaling.LEAST_STEPS]
+        allowed = [size for size in range(64, 32 * parts + 1, 32) if documents / size >= scaling.LEAST_TUNING_STEPS]
         tuning = scaled_tuning(documents, {"parts": parts})
         assert tuning.batch_size == max(allowed, default=32)
         rate_growth = min(4, (tuning.batch_size / 32) ** 0.5)
@@ -185,3 +186,24 @@ def test_what_a_user_or_a_preset_sets_does_not_scale_and_recorded_settings_train
     assert (used.tuning.batch_size, used.tuning.learning_rate, used.tuning.encoder_learning_rate) == expected
     recorded = Config.model_validate(used.model_dump(mode="json"))
     assert scale_to_parts(make_config(changed_settings(recorded)), 10**6).model_dump() == used.model_dump()
+
+
+def test_the_views_batches_grow_only_where_they_are_spread_and_keep_their_rates():
+    rng, alone = np.random.default_rng(0), Config()
+    for _ in range(200):
+        ranks, documents = int(2 ** rng.uniform(0, 9)), int(10 ** rng.uniform(3, 8))
+        parts = default_parts(alone, ranks, documents)
+        config = scale_to_parts(make_config({"parts": parts, "sentence": {"batch_size": 64}}), documents)
+        growth = config.training.batch_size // 256
+        assert parts == (ranks if documents >= 102_400 else 1)
+        assert (growth > 1) == (parts > 1)
+        assert growth == max([times for times in range(1, parts + 1) if documents / (256 * times) >= 200], default=1)
+        sizes = [config.schedule_of(name).batch_size for name in ("corpus", "fusion", "word", "sentence")]
+        assert sizes == [256 * growth, 256 * growth, 64 * growth, 64]
+        assert rates_of(config) == rates_of(alone)
+        assert scale_to_parts(make_config(changed_settings(config)), documents).model_dump() == config.model_dump()
+
+
+@pytest.mark.parametrize(("settings", "parts"), [({}, 1), ({"tune": True}, 8), ({"spread": True}, 8)])
+def test_a_small_corpus_has_several_parts_only_if_the_ranks_share_the_corpus_views_steps(settings, parts):
+    assert default_parts(make_config(settings), ranks=8, documents=5000) == parts

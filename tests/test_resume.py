@@ -108,11 +108,11 @@ def test_a_run_resumes_with_the_batch_that_it_began_with(
     command, at_step, tmp_path, monkeypatch, least_steps, expected
 ):
     """Where no batch can grow, a run begins as those of earlier versions did."""
-    monkeypatch.setattr(scaling, "LEAST_STEPS", least_steps)
+    monkeypatch.setattr(scaling, "LEAST_TUNING_STEPS", least_steps)
     at_step(9, crash)
     with pytest.raises(Crash):
         main(command(tmp_path, "full", "views=encoder", "parts=2"))
-    monkeypatch.setattr(scaling, "LEAST_STEPS", 1)
+    monkeypatch.setattr(scaling, "LEAST_TUNING_STEPS", 1)
     assert main([*command(tmp_path, "full", "views=encoder"), "--resume"]) == 0
     model = TextClassifier.load(tmp_path).model_
     assert [model.config.tuning.batch_size, model.config.tuning.learning_rate] == expected

@@ -2,7 +2,7 @@
 
 from gfnet.config.fields import BUILT_IN_VIEWS, Candidate, Kernels, Language, Objective, register_view_name
 from gfnet.config.layers import changed_settings, config_from, make_config, merge, nest, parse_assignment, read_settings
-from gfnet.config.scaling import scale_to_parts
+from gfnet.config.scaling import SCALED_SECTIONS, default_parts, scale_to_parts, spreads_views
 from gfnet.config.sections import (
     CorpusSettings,
     EncoderSettings,
@@ -21,6 +21,7 @@ from gfnet.config.settings import PASS_OVER_BATCH_TOKENS, Config, flatten
 __all__ = [
     "BUILT_IN_VIEWS",
     "PASS_OVER_BATCH_TOKENS",
+    "SCALED_SECTIONS",
     "Candidate",
     "Config",
     "CorpusSettings",
@@ -39,6 +40,7 @@ __all__ = [
     "WordSettings",
     "changed_settings",
     "config_from",
+    "default_parts",
     "flatten",
     "make_config",
     "merge",
@@ -47,4 +49,5 @@ __all__ = [
     "read_settings",
     "register_view_name",
     "scale_to_parts",
+    "spreads_views",
 ]

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from gfnet.config.scaling import SCALED_SECTIONS
 from gfnet.config.settings import Config, flatten
 from gfnet.errors import GfnetError
 
@@ -109,8 +110,9 @@ def config_from(
 def changed_settings(config: Config) -> dict[str, Any]:
     """The layer from which `make_config` gives these settings back: those that are not at their defaults."""
     settings = config.model_dump(exclude_defaults=True)
-    if config.tune and (config.parts or 1) > 1:  # a batch that is left out would grow with the parts
-        settings.setdefault("tuning", {})["batch_size"] = config.tuning.batch_size
+    if (config.parts or 1) > 1:  # a batch that is left out would grow with the parts
+        for name in SCALED_SECTIONS:
+            settings.setdefault(name, {})["batch_size"] = getattr(config, name).batch_size
     shared_rate = settings.get("training", {}).get("learning_rate")
     if shared_rate is None:
         return settings

@@ -77,7 +77,12 @@ class Config(Section):
         ),
     )
     cache: bool = Field(True, description="Keep untuned encoders' vectors on disk")
-    parts: Count | None = Field(None, le=4096, description="Parts of the corpus graph; `null` is one for each rank")
+    parts: Count | None = Field(
+        None, le=4096, description="Parts of the corpus graph; `null` is one for each rank that shares its steps"
+    )
+    spread: bool | None = Field(
+        None, description="All ranks share each step of a view on frozen vectors; `null` is on a large corpus only"
+    )
     zero: int = Field(2, ge=1, le=3, description="ZeRO stage under a distributed launcher")
     deepspeed: Name | None = Field(None, description="Your own DeepSpeed JSON, under a distributed launcher")
     checkpoint_minutes: float = Field(5.0, ge=0, description="Longest time between checkpoints within an epoch")

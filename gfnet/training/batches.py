@@ -81,13 +81,17 @@ class BatchSampler:
         tokens: the whole corpus's windows for each encoder, if the encoders are tuned.
         schedule: gives the sizes of a step.
         seed: of the order and of all sampling.
+        by_part: whether a micro-batch keeps to one part of the corpus graph, as the corpus view needs.
     """
 
-    def __init__(self, data: TrainingSet, tokens: list[Windows], schedule: Schedule, seed: int) -> None:
+    def __init__(
+        self, data: TrainingSet, tokens: list[Windows], schedule: Schedule, seed: int, by_part: bool = True
+    ) -> None:
         self.data = data
         self.tokens = tokens
         self.schedule = schedule
         self.seed = seed
+        self.by_part = by_part
         self.batch_tokens = micro_batch_tokens(schedule, data.ranks) if isinstance(schedule, TuningSchedule) else 0
 
     @property
@@ -132,13 +136,14 @@ class BatchSampler:
         """This rank's micro-batches. Every rank must run every module equally often, so some may be empty."""
         ranks = self.data.ranks
         partition = self.data.partition
-        part_of = partition.part_of[rows]
+        parts = partition.parts if self.by_part else 1
+        part_of = partition.part_of[rows] if self.by_part else np.zeros_like(rows)
 
         shares: list[list[_Share]] = [[] for _ in range(ranks.size)]
         number = 0
         for part in np.unique(part_of).tolist():
             members = np.flatnonzero(part_of == part)
-            part_ranks = list(holders(part, partition.parts, ranks))
+            part_ranks = list(holders(part, parts, ranks))
             rounds_for_cost = -(-costs[members].sum() // (budget * len(part_ranks)))
             rounds = min(rounds_for_cost, -(-len(members) // len(part_ranks)))
             groups = split_evenly(costs[members], rounds * len(part_ranks))

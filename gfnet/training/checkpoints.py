@@ -9,6 +9,7 @@ whole, never shards, so that any engine on any number of ranks can read them.
     checkpoints/N/state.safetensors
     checkpoints/N/bank-P.safetensors   while tuning, the vectors of part P, from the rank that owns it
     checkpoints/latest             names N, and is replaced last
+    checkpoints/JOB/               laid out alike, for a job that one rank trains alone while others train theirs
 """
 
 import json
@@ -23,7 +24,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from gfnet.config import Config, flatten
+from gfnet.config import SCALED_SECTIONS, Config, flatten
 from gfnet.disk import flush_to_disk
 from gfnet.distributed import Ranks
 from gfnet.encoders.cache import fingerprint, hash_weights
@@ -32,7 +33,7 @@ from gfnet.errors import GfnetError
 from gfnet.progress import log
 from gfnet.training.old_names import current_name
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # format 3 differs only in having no folders of single jobs
 FOLDER = "checkpoints"
 LATEST = "latest"
 CHECKPOINT_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST}")
@@ -40,6 +41,7 @@ CHECKPOINT_FILES = re.compile(rf"run\.json|(state|bank-\d+)\.safetensors|{LATEST
 FREE_SETTINGS = {
     *Config.OF_THE_MACHINE,
     "cache",
+    "spread",
     "zero",
     "deepspeed",
     "checkpoint_minutes",
@@ -52,6 +54,7 @@ FREE_SETTINGS = {
 }
 # What checkpoints of formats 1 and 2 were trained with, unless the user chose.
 FORMER_DEFAULTS = {("word", "steps"): 2, ("corpus", "neighbour_dropout"): 0.0}
+JOB_NAMES = ("fold-[0-9]*-*", "refit-*")  # as glob patterns
 ENCODERS = "the encoders' weights"
 
 Tensors = dict[str, Tensor]
@@ -72,16 +75,17 @@ def has_checkpoint(out: Path) -> bool:
 
 
 def with_saved_scale(config: Config, out: Path) -> Config:
-    """The settings that keep the parts and the batch of the output folder's checkpoint, on any number of ranks.
+    """The settings that keep the parts and the batches of the output folder's checkpoint, on any number of ranks.
 
     A batch that grew with the parts grows alike again. One that did not is set, since earlier versions grew none.
     """
     facts = _saved_facts(out)
-    tuning = config.tuning
-    if facts.get(_fact_name("tuning.batch_size")) == tuning.batch_size:
-        tuning = tuning.model_copy(update={"batch_size": tuning.batch_size})
-    parts = config.parts or facts.get(_fact_name("parts"))
-    return config.model_copy(update={"parts": parts, "tuning": tuning})
+    changes: dict[str, Any] = {"parts": config.parts or facts.get(_fact_name("parts"))}
+    for name in SCALED_SECTIONS:
+        section = getattr(config, name)
+        if facts.get(_fact_name(f"{name}.batch_size")) == section.batch_size:
+            changes[name] = section.model_copy(update={"batch_size": section.batch_size})
+    return config.model_copy(update=changes)
 
 
 def with_saved_defaults(config: Config, out: Path) -> Config:
@@ -121,11 +125,16 @@ def _former_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, 
 
 def remove_checkpoints(out: Path) -> None:
     """Removes the output folder's checkpoints, and leaves alone whatever else a user keeps among them."""
-    folder = out / FOLDER
+    _remove(out / FOLDER)
+
+
+def _remove(folder: Path) -> None:
     (folder / LATEST).unlink(missing_ok=True)
     _prune(folder, kept=None)
-    for pattern in ("fold-*.safetensors", "refit-*.safetensors"):
-        for path in list(folder.glob(pattern)):
+    for path in [path for pattern in JOB_NAMES for path in folder.glob(pattern)]:
+        if path.is_dir():
+            _remove(path)
+        elif path.suffix == ".safetensors":
             path.unlink()
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
@@ -152,33 +161,53 @@ class Checkpoints:
         self.ranks = ranks
         self._number = 0  # of the latest checkpoint
         self._run: dict[str, Any] = {"format_version": FORMAT_VERSION, "finished": {}, "job": None}
+        self._of_whole_run: Checkpoints | None = None  # if these are a single job's
         if out is None:
             return
 
         self._run["identity"] = {**facts, ENCODERS: _hashes(encoders)}
-        if not resume:
-            ranks.on_main_rank(lambda: remove_checkpoints(out))
-        elif has_checkpoint(out):
+        if resume and has_checkpoint(out):
             self._adopt(out / FOLDER, encoders)
-        else:
+        elif resume:
             log.info("%s holds no checkpoint, so the run starts from the beginning", out)
         numbers = set(ranks.all_gather(self._number))
         if len(numbers) > 1:
             raise GfnetError(f"the ranks see different checkpoints; {out} must be on a file system that they share")
+        if self._number == 0:
+            ranks.on_main_rank(lambda: remove_checkpoints(out))
+
+    def of_job(self, job: str) -> "Checkpoints":
+        """The checkpoints of a job that this rank trains alone. They count only after `save_identity`."""
+        own = Checkpoints(None, {}, [], Ranks(self.ranks.device), resume=False)
+        own._of_whole_run = self
+        own._run["identity"] = {}  # the whole run's holds for it
+        if self.folder is not None:
+            own.folder = self.folder / job
+            if (own.folder / LATEST).is_file():
+                own._number, own._run = _read_latest(own.folder)
+        return own
+
+    def save_identity(self) -> None:
+        """Makes sure that the folder holds a checkpoint, which says whose run it is."""
+        if self._number == 0:
+            self._write({}, {})
 
     def finished(self, job: str) -> tuple[int, Tensors] | None:
         """The epoch that the job kept and its weights, or None if it has not finished."""
-        kept_epochs = self._run["finished"]
-        if job not in kept_epochs:
-            return None
-        return kept_epochs[job], self._load(f"{job}.safetensors")
+        for holder in self._holders(job):
+            kept_epochs = holder._run["finished"]
+            if job in kept_epochs:
+                return kept_epochs[job], holder._load(f"{job}.safetensors")
+        return None
 
     def under_way(self, job: str) -> tuple[dict[str, Any], Tensors] | None:
-        """The position and the state that `save` was given, or None unless the latest checkpoint is within this job."""
-        if self._run["job"] != job:
+        """The position and the state that `save` was given, or None unless a latest checkpoint is within this job."""
+        holders = [holder for holder in self._holders(job) if holder._run["job"] == job]
+        if not holders:
             return None
-        state = self._load(f"{_subfolder(self._number)}/state.safetensors")
-        return self._run["position"], state
+        furthest = max(holders, key=lambda holder: holder._run["position"]["step"])
+        state = furthest._load(f"{_subfolder(furthest._number)}/state.safetensors")
+        return furthest._run["position"], state
 
     def bank(self, part: int) -> Tensor:
         """The document vectors of one part of the corpus graph, as of the latest checkpoint."""
@@ -209,6 +238,10 @@ class Checkpoints:
             files[f"{job}.safetensors"] = weights
         kept_epochs = self._run["finished"] | {job: epoch}
         self._write({"job": None, "finished": kept_epochs}, files)
+
+    def _holders(self, job: str) -> list["Checkpoints"]:
+        """The whole run's checkpoints and the job's own. On another number of ranks, it may have used the others."""
+        return [self, self._of_whole_run or self.of_job(job)]
 
     def _adopt(self, folder: Path, encoders: Sequence[Encoder]) -> None:
         """Takes over the saved run, unless any fact that it records has changed."""

@@ -83,6 +83,12 @@ def estimate(corpus: Corpus, config: Config) -> dict[str, Any]:
     }
 
 
+def epoch_flops(view: str, words: float, rows: int) -> float:
+    """The arithmetic in an epoch of a built-in view, on that many rows with that many words in all."""
+    by_word, by_row = VIEW_FLOPS.get(view, (0, 0))
+    return by_word * words + by_row * max(rows, LEAST_ROWS)
+
+
 def _measure(corpus: Corpus, config: Config) -> _Workload:
     rows = len(corpus)
     characters = sum(map(len, corpus.texts))
@@ -148,11 +154,8 @@ def _seconds(workload: _Workload, config: Config, fits: int) -> float:
     tokens = passes * corpus_tokens + TOKENS_OF_A_LONE_WORD * workload.vocabulary
     encoder_flops = 2 * workload.encoder_weights * tokens
 
-    epoch_flops = 0.0
-    for view in config.views:
-        by_word, by_row = VIEW_FLOPS.get(view, (0, 0))
-        epoch_flops += by_word * workload.words + by_row * max(workload.rows, LEAST_ROWS)
-    view_flops = fits * config.training.epochs * workload.labelled_share * epoch_flops
+    each_epoch = sum(epoch_flops(view, workload.words, workload.rows) for view in config.views)
+    view_flops = fits * config.training.epochs * workload.labelled_share * each_epoch
 
     device = choose_device(config.device)
     rate = _flops_per_second(device)

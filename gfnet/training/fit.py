@@ -2,16 +2,16 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gfnet.config import Config, scale_to_parts
+from gfnet.config import Config, default_parts, flatten, scale_to_parts, spreads_views
 from gfnet.data.duplicates import Seen
 from gfnet.data.labels import is_labelled
 from gfnet.data.store import Store, open_store
@@ -25,11 +25,10 @@ from gfnet.model.model import Model, Record
 from gfnet.progress import log
 from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
-from gfnet.training import loop
-from gfnet.training.batches import BatchSampler
 from gfnet.training.checkpoints import Checkpoints, identity, with_saved_scale
 from gfnet.training.deepspeed_engine import try_users_json
 from gfnet.training.encoding import EncodedCorpus, load_encoders
+from gfnet.training.jobs import Fold, JobRunner, OnStep
 from gfnet.training.joint import FusedModule, JointModule
 from gfnet.training.metrics import MetricsLogger, open_metrics
 from gfnet.training.rows import Plan, Source, scatter
@@ -41,11 +40,8 @@ from gfnet.views.training_set import TrainingSet
 from gfnet.views.vote import fit_vote
 from gfnet_kernels import choose_implementation
 
-ENOUGH_TO_STOP = 100  # held-out rows; fewer would choose an epoch by chance
 WORDS_PER_BATCH_ROW = 64  # a call of the fitted views reads this many times `training.batch_size`
 LESS_MEMORY = "lower training.batch_size, corpus.page or corpus.voters, or spread the corpus over more ranks"
-
-OnStep = Callable[[loop.StepReport], None] | None
 
 
 class Fitted(NamedTuple):
@@ -53,15 +49,6 @@ class Fitted(NamedTuple):
     held_out_logits: Logits  # each row's from views that had not seen it
     held_out_targets: np.ndarray
     seconds: dict[str, float]  # that each view took to train
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Training rows, and the rows held out from them, of which a refit has none."""
-
-    name: str
-    data: TrainingSet
-    held: np.ndarray
 
 
 def fit(
@@ -88,7 +75,7 @@ def fit(
         if out is not None and resume:
             config = ranks.on_main_rank(partial(with_saved_scale, config, out))
         kernels = choose_kernels(config.kernels, ranks)
-        config = config.model_copy(update={"parts": config.parts or ranks.size, "kernels": kernels})
+        config = config.model_copy(update={"kernels": kernels})
         with open_store(ranks, out) as store, memory_advice("training", LESS_MEMORY):
             return _fit_in(store, config, source, out, resume, on_step)
 
@@ -103,23 +90,29 @@ def _fit_in(store: Store, config: Config, source: Source, out: Path | None, resu
     kernels = config.implementation or choose_implementation(ranks.device).name
     log.info("%d × %s, %s, %s kernels", ranks.size, ranks.device.type, precision, kernels)
 
-    plan = _scaled(plan)  # the encoders keep the settings from before, so that a rank's calls grow no larger
+    plan = _scaled(plan, ranks)  # the corpus keeps the settings from before, so that no rank's calls grow larger
     checkpoints = Checkpoints(out, identity(plan.config) | plan.identity, encoders.members, ranks, resume)
     corpus = EncodedCorpus(texts, encoders, config)
     # The metrics open last, so that a run which cannot start leaves those of the one before.
-    with open_metrics(out if ranks.rank == 0 else None, resume) as metrics:
+    with open_metrics(out, resume, is_main_rank=ranks.rank == 0) as metrics:
         return Trainer(plan, corpus, checkpoints, metrics, on_step).fit(seen)
 
 
-def _scaled(plan: Plan) -> Plan:
-    """The plan with the batch and the rates that suit its parts."""
-    documents = int(is_labelled(plan.labels).sum()) - len(plan.folds[0])
-    config = scale_to_parts(plan.config, documents)
-    if config.tune and config.parts != 1:
-        tuning = config.tuning
-        message = "for %d parts: tuning.batch_size=%d tuning.learning_rate=%g tuning.encoder_learning_rate=%g"
-        log.info(message, config.parts, tuning.batch_size, tuning.learning_rate, tuning.encoder_learning_rate)
-    return plan._replace(config=config)
+def _scaled(plan: Plan, ranks: Ranks) -> Plan:
+    """The plan with the parts, the batches and the rates that suit the ranks and the corpus."""
+    config = plan.config
+    held = len(plan.folds[0])
+    parts = config.parts or default_parts(config, ranks.size, len(plan.labels))
+    unscaled = config.model_copy(update={"parts": parts})
+    scaled = scale_to_parts(unscaled, int(is_labelled(plan.labels).sum()) - held)
+
+    before = flatten(unscaled)
+    grown = [f"{key}={value}" for key, value in flatten(scaled).items() if value != before[key]]
+    if grown:
+        log.info("for %d parts, the defaults grow to %s", parts, " ".join(grown))
+    elif parts > 1:
+        log.info("%d parts, with the same batches and rates as for one", parts)
+    return plan._replace(config=scaled)
 
 
 class Trainer:
@@ -132,11 +125,10 @@ class Trainer:
         self.config = plan.config
         self.corpus = corpus
         self.ranks = corpus.texts.store.ranks
-        self.checkpoints = checkpoints
         self.metrics = metrics
-        self.on_step = on_step
+        self.jobs = JobRunner(plan, checkpoints, metrics, on_step)
         self.seconds: dict[str, float] = defaultdict(float)
-        self.kept_epochs: dict[str, int] = {}
+        self.is_side_by_side = self.ranks.size > 1 and not spreads_views(self.config, len(plan.labels))
 
     def fit(self, seen: Seen) -> Fitted:
         """`seen` holds the keys of the texts, which the model keeps."""
@@ -184,7 +176,7 @@ class Trainer:
             return fold.data.task.accuracy_and_loss(scores, labels)
 
         # Ranks on unlike hardware may round differently, and must still stop together.
-        return self.ranks.on_main_rank(score)
+        return fold.data.ranks.on_main_rank(score)
 
     def _fold(self, name: str, held: np.ndarray) -> Fold:
         plan = self.plan
@@ -199,7 +191,7 @@ class Trainer:
             corpus=ChunkedCorpus(corpus.vocabulary, corpus.documents.words, rows, corpus.texts.store, plan.repeats),
             encode_words=corpus.encode_words,
         )
-        return Fold(name, data, held)
+        return Fold(name, data, held, self.validate)
 
     def _tune(self, fold: Fold) -> tuple[Fold, dict[str, TrainingModule]]:
         """Tunes the encoders, if the settings ask. Gives the fold with new vectors, and the views that took part."""
@@ -217,17 +209,21 @@ class Trainer:
 
             self.corpus.start_tuning()
             log.info("tuning the encoders with: %s", ", ".join(names))
-            sampler = BatchSampler(fold.data, tokens, config.tuning, config.seed)
-            self._run_job("tuning", JointModule(modules, fold.data.task, self.corpus.encoders), sampler, fold, None)
+            self.jobs.tune(JointModule(modules, fold.data.task, self.corpus.encoders), tokens, fold)
             return replace(fold, data=self.corpus.finish_tuning(fold.data)), modules
 
     def _fit_views(self, fold: Fold, tuned: Mapping[str, TrainingModule | View]) -> Ensemble:
         """Fits the views that were not `tuned`, on vectors that stand still, and then the vote."""
         config = self.config
+        untuned = [name for name in config.views if name not in tuned]
+        ready = dict(tuned)
+        if self.is_side_by_side:
+            ready |= self._fit_side_by_side(untuned, fold)
+
         views: dict[str, TrainingModule | View] = {}
-        for name in [*tuned, *(name for name in config.views if name not in tuned)]:
+        for name in [*tuned, *untuned]:
             with self._timing(name):
-                view = tuned[name] if name in tuned else self._fit_view(name, fold)
+                view = ready.pop(name) if name in ready else self._fit_view(name, fold)
                 is_done = name not in config.fusion.train
                 views[name] = view.export() if is_done and isinstance(view, TrainingModule) else view
 
@@ -236,7 +232,7 @@ class Trainer:
             log.info("training through the fusion: %s", ", ".join(config.fusion.train))
             with self._timing(*views):
                 module = FusedModule(views, fold.data.task, self.ranks.device)
-                self._train("fusion", module, fold)
+                self.jobs.train("fusion", module, fold)
                 fitted = module.export()
 
         vote = None
@@ -253,45 +249,41 @@ class Trainer:
         log.info("fitting the %s view", name)
         module = self._training_module(name, fold)
         if not module.solve(fold.data):
-            self._train(name, JointModule({name: module}, fold.data.task), fold)
+            self.jobs.train(name, JointModule({name: module}, fold.data.task), fold)
         return module
 
-    def _train(self, name: str, module: JointModule, fold: Fold) -> None:
-        """The first fold chooses the epoch. The rest stop there, so that the fusion's weights hold for the refit."""
-        schedule = self.config.schedule_of(name)
-        if self.plan.refits and len(fold.held) < ENOUGH_TO_STOP:
-            self.kept_epochs.setdefault(name, schedule.epochs)
-        sampler = BatchSampler(fold.data, [], schedule, self.config.seed)
-        self.kept_epochs[name] = self._run_job(name, module, sampler, fold, self.kept_epochs.get(name))
-
-    def _run_job(self, name: str, module: JointModule, sampler: BatchSampler, fold: Fold, epochs: int | None) -> int:
-        """Stops after `epochs`, or without that keeps the best epoch on the held-out rows. Returns the one kept."""
-        job = loop.Job(
-            name=f"{fold.name}-{name}",
-            module=module,
-            sampler=sampler,
-            epochs=epochs or sampler.schedule.epochs,
-            validate=None if epochs else partial(self.validate, module, fold),
-            held_rows=len(fold.held),
-            on_step=self.on_step,
-        )
-        with memory_advice(f"training {job.name}", self._how_to_shrink(name, sampler)):
-            return loop.train(job, self.config, self.checkpoints, self.metrics)
+    def _fit_side_by_side(self, names: list[str], fold: Fold) -> dict[str, TrainingModule]:
+        """All ranks build each view and solve it if they can. Any other trains on one rank, beside the rest."""
+        modules = {}
+        unsolved = {}
+        for name in names:
+            log.info("fitting the %s view", name)
+            with self._timing(name):
+                modules[name] = self._training_module(name, fold)
+                if not modules[name].solve(fold.data):
+                    unsolved[name] = modules[name]
+        if unsolved:
+            with self._timing(*unsolved):
+                self.jobs.train_side_by_side(unsolved, fold, self._training_module)
+        return modules
 
     def _ensemble(self, views: dict[str, View], vote: View | None = None) -> Ensemble:
-        return Ensemble(views, vote, WORDS_PER_BATCH_ROW * self.config.training.batch_size)
+        return Ensemble(views, vote, WORDS_PER_BATCH_ROW * self.corpus.config.training.batch_size)
 
     def _held_out_logits(self, ensemble: Ensemble, fold: Fold, encode_again: bool = False) -> Logits:
-        """Each rank scores its share of the held-out rows, if need be with the encoders as they now stand."""
+        """The fold's ranks each score a share of its held-out rows, if need be with the encoders as they now stand."""
+        ranks = fold.data.ranks
+        texts = self.corpus.texts
+        own_chunks = texts.local_chunks(fold.held) if ranks.size > 1 else texts.in_chunks(fold.held)
         local = []
-        for rows in self.corpus.texts.local_chunks(fold.held):
+        for rows in own_chunks:
             if not len(rows):
                 continue
             documents = self.corpus.documents.take(rows)
             if encode_again:
                 documents = replace(documents, vectors=self.corpus.encode_now(rows, "held-out documents").numpy())
             local.append(gather_logits(ensemble.run(documents)))
-        return join_logits(chunk for chunks in self.ranks.all_gather(local) for chunk in chunks)
+        return join_logits(chunk for chunks in ranks.all_gather(local) for chunk in chunks)
 
     def _shared_words(self, fold: Fold) -> np.ndarray:
         """Marks the words and characters that several different texts of the fold's training rows have."""
@@ -300,18 +292,6 @@ class Trainer:
         if corpus.vocabulary.has_unspaced:
             is_shared |= replace(corpus, words=fold.data.documents.terms).frequency >= SHARED
         return is_shared
-
-    def _how_to_shrink(self, name: str, sampler: BatchSampler) -> str:
-        """The settings that make a step of that job smaller."""
-        if name != "tuning":
-            has_batch_size = hasattr(getattr(self.config, name, None), "batch_size")
-            return f"lower {name if has_batch_size else 'training'}.batch_size from {sampler.schedule.batch_size:,}"
-        advice = [f"lower tuning.batch_tokens from {sampler.batch_tokens:,}"]
-        if not self.config.tuning.recompute:
-            advice.append("set tuning.recompute=true")
-        if self.ranks.size > 1 and self.config.zero < 3:
-            advice.append("set zero=3")
-        return ", or ".join(advice)
 
     @contextmanager
     def _timing(self, *names: str) -> Iterator[None]:

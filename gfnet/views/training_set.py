@@ -1,7 +1,7 @@
 """What a view trains on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -68,6 +68,16 @@ class TrainingSet:
         local = LocalPartition.of(corpus, assigned, parts, config.corpus.page, config.seed)
         bank = Bank.of(documents.vectors, _mean(documents.vectors, corpus), widths, local, corpus.store)
         return cls(documents, labels, classes, widths, corpus, local, bank, encode_words)
+
+    def alone(self, config: Config) -> Self:
+        """The same rows in the same parts, all held by this rank, which then trains as a single process would."""
+        store = Store(Ranks(self.ranks.device), self.store.folder)
+        corpus = replace(self.corpus, store=store)
+        assigned = self.partition.part_of[corpus.rows]
+        whole = LocalPartition.of(corpus, assigned, self.partition.parts, config.corpus.page, config.seed)
+        mean = self.bank.normalise.mean.numpy(force=True)
+        bank = Bank.of(self.documents.vectors, mean, self.widths, whole, store)
+        return replace(self, corpus=corpus, partition=whole, bank=bank)
 
     @property
     def store(self) -> Store:

@@ -33,6 +33,7 @@ SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
 NO_CHANCE = {
     "precision": "fp32",
     "folds": 1,
+    "spread": True,  # or DeepSpeed would step none of the views on frozen vectors
     "corpus": {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0},
     "word": {"dropout": 0, "learning_rate": 1e-3},
     "sentence": {"dropout": 0, "learning_rate": 1e-3},
@@ -64,6 +65,7 @@ CASES = {
         "zero-1": ("full", {"zero": 1}),
         "zero-2": ("five parts", {"zero": 2}),
         "zero-3": ("five parts", {"deepspeed": "sharded.json"}),
+        "side-by-side": ("fast", {"spread": None}),
         "lopsided-2": ("lopsided", {"zero": 2}),
         "lopsided-3": ("lopsided", {"deepspeed": "sharded.json"}),
     },

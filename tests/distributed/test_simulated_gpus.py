@@ -112,8 +112,9 @@ def run_rank():
         mock.patch.object(RollCall, "wait", autospec=True, side_effect=RollCall.wait) as wait,
     ):
         for stage, options in STAGES.items():
+            spread = f"spread={stage == '3'}"  # at stage 2, the word and sentence views train side by side
             with counting_a_tuning_step(sim, f"events-{stage}-{os.environ['RANK']}"):
-                assert main(command(f"unbroken-{stage}", *options)) == 0
+                assert main(command(f"unbroken-{stage}", *options, settings=[spread])) == 0
             resumed = command(f"resumed-{stage}", *options, "--resume", settings=["views=encoder,corpus"])
             with nullcontext() if is_first else sigterm_after(11):
                 assert main(resumed) == 143

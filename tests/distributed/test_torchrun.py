@@ -1,4 +1,7 @@
-"""One script on two CPU ranks: many fits in a row, int16 under ZeRO, and bad JSON. The launch runs this file."""
+"""One script on two CPU ranks: many fits in a row, int16 under ZeRO, bad JSON, and views side by side.
+
+The launch runs this file.
+"""
 
 import csv
 import json
@@ -13,14 +16,18 @@ import pytest
 import torch
 
 from gfnet import TextClassifier
+from gfnet.distributed import ALONE
 from gfnet.errors import GfnetError
 from gfnet.hardware import arithmetic_on
+from gfnet.training.checkpoints import remove_checkpoints
 from gfnet_kernels.transformer import linear
-from tests.helpers import NO_PREFETCH, change_by_tuning, watching_deletions
+from tests.distributed import side_by_side
+from tests.helpers import NO_PREFETCH, change_by_tuning, logged_steps, watching_deletions
 
 NO_CHANCE = {
     "parts": 2,
     "refit": False,
+    "spread": True,
     "corpus": {"fanout": None, "dropout": 0, "attention_dropout": 0, "link_dropout": 0},
     "training": {"epochs": 1},
     "tuning": {"epochs": 1, "epsilon": 1e-4, "encoder_learning_rate": 1e-3},
@@ -48,6 +55,7 @@ def folder(write_csv, make_rows, tiny_encoder, torchrun):
     (folder / "encoders").write_text(f"{tiny_encoder('wide-bert')},{tiny_encoder('wide-roberta')}")
     (folder / "sharded.json").write_text(json.dumps({"zero_optimization": {"stage": 3, **NO_PREFETCH}}))
     fit(folder).save(folder / "alone")
+    side_by_side.prepare(folder)
     torchrun(__file__, folder)
     return folder
 
@@ -70,7 +78,7 @@ def test_tuning_in_int16_under_zero_matches_one_process(folder, tiny_encoder, st
 
 
 def test_no_rank_still_maps_a_scratch_file_when_they_are_deleted(folder):
-    assert notes(folder, 0)["in use"] == []
+    assert notes(folder, 0)["in use"] == notes(folder, 0)["side by side"]["in use"] == []
     assert not list(folder.glob(".gfnet-scratch*"))
 
 
@@ -79,6 +87,41 @@ def test_a_mistake_in_the_json_is_named_before_any_work(folder, rank):
     for expected, message in zip(MISTAKES, notes(folder, rank)["refusals"], strict=True):
         assert message.startswith("DeepSpeed cannot use mistake-")
         assert expected in message
+
+
+@pytest.mark.parametrize("run", ["unbroken", "stopped", "from-one"])
+def test_views_side_by_side_give_the_model_of_one_process(folder, run):
+    side_by_side.assert_same_model(folder / run, folder / "one")
+    assert sorted(path.name for path in (folder / run).glob("logs/*.jsonl")) == ["metrics.jsonl"]
+
+
+def test_each_rank_steps_its_own_views_and_the_main_rank_logs_them_all(folder):
+    first, second = (notes(folder, rank)["side by side"]["jobs"] for rank in range(2))
+    assert first == ["fold-1-corpus"]
+    assert second == ["fold-1-sentence", "fold-1-word"]
+
+    def losses(run):
+        return sorted((line["job"], line["step"], line["loss"]) for line in logged_steps(folder / run))
+
+    assert losses("unbroken") == losses("stopped") == losses("one")
+
+
+def test_one_process_resumes_the_views_that_ranks_trained_side_by_side(folder):
+    steps = []
+    side_by_side.train(folder, "to-one", ALONE, on_step=steps.append)
+    side_by_side.assert_same_model(folder / "to-one", folder / "one")
+    assert next(report.step for report in steps if report.job == "fold-1-word") == side_by_side.LAST_STEP + 1
+    assert "fold-1-sentence" in {report.job for report in steps}
+    remove_checkpoints(folder / "to-one")
+    assert not (folder / "to-one/checkpoints").exists()
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_signal_or_a_fault_on_one_rank_stops_the_views_of_all(folder, rank):
+    found = notes(folder, rank)["side by side"]
+    assert found["signal"] == f"stopped by SIGTERM; --resume goes on from {folder / 'stopped/checkpoints'}"
+    assert found["signal while idle"].startswith("stopped by SIGTERM")
+    assert found["fault"].startswith("the loss became nan at step 2 of fold-1-word")
 
 
 def refusal_of(settings):
@@ -99,6 +142,7 @@ def counting_int16_gradients():
 
 def run_rank():
     found = {"refusals": [refusal_of(settings) for settings in MISTAKES.values()]}
+    found["side by side"] = side_by_side.run_rank(Path.cwd())
     with watching_deletions() as found["in use"]:
         for name, settings in STAGES.items():
             with counting_int16_gradients() as calls:
