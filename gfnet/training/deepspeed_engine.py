@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gfnet.config import Config, Schedule
 from gfnet.distributed import Ranks
 from gfnet.errors import GfnetError, first_line
-from gfnet.training.buckets import Bucket, Exchange, plan_buckets
+from gfnet.training.buckets import Bucket, Exchange, plan_buckets, sent_in_bf16
 from gfnet.training.engine import MOMENTS, Engine, state_of
 from gfnet.training.joint import JointModule
 from gfnet.training.zero import deepspeed_json, own_json
@@ -89,10 +89,18 @@ class ShardedEngine(Engine):
 class DeepSpeedEngine(ShardedEngine):
     """Leaves the whole step to DeepSpeed, as stage 3 and the options in a user's JSON need."""
 
-    def __init__(self, module: JointModule, schedule: Schedule, settings: dict[str, Any]) -> None:
+    def __init__(self, module: JointModule, schedule: Schedule, settings: dict[str, Any], ranks: Ranks) -> None:
         super().__init__(module, schedule)
+        if matrices := sent_in_bf16(self.module, ranks):
+            settings = {
+                "communication_data_type": "bf16"
+            } | settings  # of all gradients, unless the user says otherwise
+            for matrix in matrices:
+                matrix.comm_dtype = torch.bfloat16  # type: ignore[attr-defined]  # in which stage 3 gathers it
         self._shard(self.optimizer, settings)
         self.module = self.deepspeed
+        if self.deepspeed.zero_optimization_stage() == 3 and not self.deepspeed.optimizer.offload_optimizer:
+            _take_one_norm(self.deepspeed.optimizer)
 
     def scale_loss(self, scale: float) -> None:
         self.deepspeed.optimizer.override_loss_scale(scale)
@@ -103,6 +111,17 @@ class DeepSpeedEngine(ShardedEngine):
     def _update(self) -> None:
         self.deepspeed.step()
         self.overflowed = not self.deepspeed.was_step_applied()
+
+
+def _take_one_norm(zero: Any) -> None:
+    """Makes ZeRO-3 take the gradient's norm at once. For each optimiser group's, it would wait for the device."""
+
+    def norms() -> list[Tensor]:
+        gradients = [each for number in range(len(zero.fp16_groups)) for each in zero.averaged_gradients[number]]
+        parameters = [each for group in zero.fp16_groups for each in group]
+        return [zero.get_grad_norm_direct(gradients, parameters)]
+
+    zero._get_norm_groups = norms
 
 
 class BucketedEngine(ShardedEngine):
@@ -172,7 +191,7 @@ def make_engine(module: JointModule, schedule: Schedule, ranks: Ranks, config: C
     settings = deepspeed_json(config, schedule)
     if config.zero < 3 and settings == own_json(config, schedule):
         return BucketedEngine(module, schedule, settings, ranks)
-    return DeepSpeedEngine(module, schedule, settings)
+    return DeepSpeedEngine(module, schedule, settings, ranks)
 
 
 class _TinyModule(JointModule):

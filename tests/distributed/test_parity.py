@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
+import zlib
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
@@ -12,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 import pandas
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -26,7 +29,7 @@ from gfnet.model.folder import save_model
 from gfnet.training.engine import Engine
 from gfnet.training.fit import fit
 from gfnet.training.process_group import join_ranks
-from tests.helpers import NO_PREFETCH, watching_deletions
+from tests.helpers import NO_PREFETCH, change_by_tuning, watching_deletions
 
 # At Adam's usual epsilon, rounding alone moves the weights whose true gradient is zero.
 SCHEDULE = {"epochs": 1, "epsilon": 1e-4, "learning_rate": 1e-3}
@@ -81,6 +84,9 @@ USERS_JSON = {
 }
 STAGES = {1: {"zero": 1}, 2: {"zero": 2}, 3: {"deepspeed": "sharded.json"}}
 WITH_CHANCE = {"views": "encoder,corpus", "corpus": {"fanout": 3, "dropout": 0.3}, "tuning": {"epochs": 2}}
+# At this epsilon, the gradient's size shows in the weights.
+ENCODERS_ALONE = {"preset": "full", "parts": 2, "views": "encoder", "tuning": {"epsilon": 1e-2}}
+MEASURED = [(1, "bf16"), (2, "fp32"), (2, "bf16"), (3, "fp32"), (3, "bf16")]  # stages and precisions
 
 
 def lopsided(blocks, strata, parts, seed):
@@ -106,6 +112,7 @@ def train(folder, name, ranks, *layers):
         watching_deletions() if name in FROM_SHARDS else nullcontext([]) as still_mapped,
         mock.patch("gfnet.data.store.CHUNK_WORDS", (1500, 1500)),
         mock.patch("gfnet.training.rows.CHUNK_BYTES", 4000),
+        mock.patch("gfnet.training.buckets.CPU_BUCKET", 5000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):
         model = fit(config, source, ranks, folder / name, True).model
@@ -145,6 +152,7 @@ def folder(write_csv, make_rows, encoders, launch):
         (folder / name).write_text(json.dumps(settings))
     for name, settings in MODELS.items():
         train(folder, name, ALONE, settings)
+    train(folder, "alone-bf16", ALONE, ENCODERS_ALONE, {"precision": "bf16"})
     for ranks in CASES:
         launch(ranks, __file__, folder)
     return folder
@@ -193,6 +201,39 @@ def test_two_ranks_at_stage_3_resume_on_three_at_stage_1_and_on_one(folder):
         assert json.loads((folder / name / "logs/metrics.jsonl").read_text().splitlines()[4])["step"] == 5
 
 
+def measured(folder, stage, precision):
+    return json.loads((folder / f"step-{stage}-{precision}").read_text())
+
+
+@pytest.mark.parametrize(("stage", "precision"), [case for case in MEASURED if case[0] < 3])
+def test_a_step_sends_each_gradient_and_weight_once_and_bf16_matrices_in_two_bytes(folder, stage, precision):
+    step = measured(folder, stage, precision)
+    size = 4 * step["parameters"] - (2 * step["in matrices"] if precision == "bf16" else 0)
+    expected = 2 * size * (2 - 1) / 2
+    assert expected < step["bytes"] < expected + 10_000  # Gloo's headers, the loss and the documents' vectors
+
+
+def test_stage_3_sends_bf16_matrices_in_two_bytes_too(folder):
+    in_bf16, in_fp32 = (measured(folder, 3, precision) for precision in ("bf16", "fp32"))
+    passes = 3  # a gather for the forward pass, one for the backward pass, and the gradient
+    saved = passes * 2 * in_bf16["in matrices"] * (2 - 1) / 2
+    assert in_fp32["bytes"] - in_bf16["bytes"] > 0.95 * saved
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+def test_all_ranks_hold_the_same_rounded_weights(folder, stage):
+    first, second = measured(folder, stage, "bf16")["weights"]
+    assert first == second
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_sending_bf16_tunes_as_one_process_does_and_keeps_fp32_weights(folder, encoders, stage):
+    untuned = encoders.split(",")[0]
+    on_ranks, alone = (change_by_tuning(folder / run, untuned) for run in (f"{stage}-bf16", "alone-bf16"))
+    # Rounding the weights themselves to bf16 would be off by more than the whole change.
+    assert (on_ranks - alone).norm() < 0.02 * alone.norm()
+
+
 @contextmanager
 def after_each_step(act):
     numbers, step = count(1), Engine.step
@@ -235,6 +276,28 @@ def note_refusal(folder, ranks):
     (folder / f"refusal-{ranks.rank}-of-{ranks.size}").write_text(str(raised.value))
 
 
+def measure_a_step(folder, ranks, stage, precision):
+    """Linux counts the bytes that a process writes. Within an epoch, the second rank writes only to its sockets."""
+    written = []
+    step = {}
+
+    def note(engine, number):
+        written.append(psutil.Process().io_counters().write_chars)
+        if number == 6:
+            sizes = {name: getattr(each, "ds_numel", each.numel()) for name, each in engine.parameters.items()}
+            matrices = [name for name in sizes if re.fullmatch(r"encoders.*(query|key|value|dense)\.weight", name)]
+            weights = torch.cat([each.detach().flatten() for each in engine.parameters.values()])
+            step["parameters"] = sum(sizes.values())
+            step["in matrices"] = sum(sizes[name] for name in matrices)
+            step["bytes"] = written[-1] - written[-2]
+            step["weights"] = ranks.all_gather(zlib.crc32(weights.numpy()))
+
+    with after_each_step(note):
+        train(folder, f"{stage}-{precision}", ranks, ENCODERS_ALONE, STAGES[stage], {"precision": precision})
+    if ranks.rank == 1:
+        (folder / f"step-{stage}-{precision}").write_text(json.dumps(step))
+
+
 def run_cases(folder, ranks):
     note_refusal(folder, ranks)
     for case, (model, settings) in CASES[ranks.size].items():
@@ -243,6 +306,8 @@ def run_cases(folder, ranks):
     if ranks.size == 3:
         train(folder, "to-3", ranks, MODELS["full"], STAGES[1], {"parts": None})
         return
+    for stage, precision in MEASURED:
+        measure_a_step(folder, ranks, stage, precision)
     for stage, settings in STAGES.items():
         train(folder, f"unbroken-{stage}", ranks, MODELS["full"], WITH_CHANCE, settings)
         stop(folder, f"resumed-{stage}", ranks, 11, MODELS["full"], WITH_CHANCE, settings)

@@ -20,6 +20,7 @@ from gfnet import TextClassifier
 from gfnet.cli.main import main
 from gfnet.roll_call import RollCall
 from gfnet.training import loop
+from gfnet.training.collectives import Transfer
 from gfnet.training.engine import Engine
 from tests.helpers import NO_PREFETCH, change_by_tuning, logged_steps, sigterm_after
 
@@ -74,6 +75,29 @@ def test_t4s_repeat_a_step_that_overflows_and_end_where_fp32_does(folder, stage)
     assert (in_fp16 - in_fp32).norm() < 0.02 * in_fp32.norm()
 
 
+def step_events(folder, stage, rank):
+    """(kind, what, file, how often) of a tuning step, less the batch's copy and the ranks' agreement on saving."""
+    events = json.loads((folder / f"events-{stage}-{rank}").read_text())
+    return [event for event in events if event[2] not in ("hardware/transfer.py", "training/saving.py")]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize(("stage", "most"), [("2", 0), ("3", 3)])
+def test_a_step_reads_back_or_blocks_at_most_three_times_and_at_stage_2_never(folder, stage, most, rank):
+    events = step_events(folder, stage, rank)
+    assert any(what == "_fused_adamw_" for _, what, _, _ in events)
+    assert sum(number for kind, _, _, number in events if kind != "op") <= most, events
+
+
+def test_stage_2_launches_for_each_bucket_and_not_for_each_parameter(folder):
+    """One bucket is sent in bf16 and one in fp32. The encoders alone have dozens of tuned parameters."""
+    launches = {what: number for kind, what, _, number in step_events(folder, "2", 0) if kind == "op"}
+    assert launches["_reduce_scatter_base_"] == launches["_allgather_base_"] == 2
+    assert launches["allreduce_"] <= 4  # the norm, the loss, the bank, and perhaps the agreement on saving
+    assert launches["linalg_vector_norm"] == 1
+    assert launches["copy_"] < 10
+
+
 def test_standard_output_holds_only_the_results(folder):
     assert (folder / "output").read_text().startswith("Scores on ")
 
@@ -87,13 +111,16 @@ def test_collectives_have_ten_minutes_and_long_waits_are_roll_calls(folder):
 @contextmanager
 def counting_a_tuning_step(sim, file):
     """Writes down all that the device does from the end of the third update to the end of the fourth."""
+    from tests.gpu.simdevice import suspended
+
     numbers, step = count(1), Engine.step
+    wait = suspended()(Transfer.wait)  # Gloo then copies from a buffer of its own, which NCCL does not have
 
     def labelled_step(engine, rate):
         step(engine, rate)
         sim.phase = file if next(numbers) == 3 else ""
 
-    with mock.patch.object(Engine, "step", labelled_step):
+    with mock.patch.object(Engine, "step", labelled_step), mock.patch.object(Transfer, "wait", wait):
         yield
     events = Counter()
     for (phase, kind, what, place), number in sim.events.items():
