@@ -55,7 +55,7 @@ class _Replay(torch.autograd.Function):
     """Takes a graph and its inputs, and then for autograd's sake the tensors that it differentiates."""
 
     @staticmethod
-    def forward(ctx: Any, graph: _Graph, inputs: list[Tensor], *_: Tensor) -> Tensor:
+    def forward(ctx: Any, graph: _Graph, inputs: list[Tensor], *_: Tensor) -> Any:
         _copy_all(graph.inputs, inputs)
         graph.replay()
         copies = iter(torch._foreach_mul(_tensors_of(graph.results), 1.0))  # the next replay may come before backward

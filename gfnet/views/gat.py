@@ -24,9 +24,9 @@ from gfnet.views.layers import zero_embedding
 from gfnet_kernels import Graph, graph_attention
 from gfnet_kernels.dispatch import Implementation
 from gfnet_kernels.dropout import Dropout
+from gfnet_kernels.gat.scores import node_scores
 
 POSITION_SCALE = 10  # a bias of a few units must be within reach of a few hundred small steps
-MANY_NODES = 256
 
 
 class Messages(NamedTuple):
@@ -99,19 +99,12 @@ class Attention(GraphLayer):
         self.target = nn.Parameter(torch.randn(heads, width) * 0.1 / width**0.5)
 
     def message(self, nodes: Tensor, degrees: Tensor) -> Messages:
-        return Messages(nodes.unflatten(1, self.source.shape), _scores(nodes, self.source))
+        values = nodes.unflatten(1, self.source.shape)
+        return Messages(values, *node_scores(values, self.source[None]))
 
     def query(self, nodes: Tensor) -> Tensor:
-        return _scores(nodes, self.target)
-
-
-def _scores(nodes: Tensor, vectors: Tensor) -> Tensor:
-    """a · z for each head: nodes [nodes, heads · width] and vectors [heads, width] to [nodes, heads]."""
-    if nodes.size(0) < MANY_NODES:
-        return (nodes.unflatten(1, vectors.shape) * vectors).sum(-1)
-    # A thin product spares a tensor as large as the nodes.
-    block_diagonal = torch.eye(vectors.size(0), device=nodes.device)[:, :, None] * vectors
-    return nodes @ block_diagonal.flatten(1).T
+        [scores] = node_scores(nodes.unflatten(1, self.target.shape), self.target[None])
+        return scores
 
 
 class Convolution(GraphLayer):

@@ -1,12 +1,14 @@
 """Fused graph attention and SwiGLU-GRU for PyTorch: Triton on CUDA, Numba on CPUs."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gfnet_kernels.dispatch import choose_implementation
     from gfnet_kernels.gat.layer import GATConv
     from gfnet_kernels.gat.op import graph_attention
+    from gfnet_kernels.gat.swapping import fuse_layers
     from gfnet_kernels.graph import Graph
     from gfnet_kernels.swiglu_gru.layers import SwiGLUGRU, SwiGLUGRUCell
     from gfnet_kernels.swiglu_gru.op import Weights, swiglu_gru_cell, swiglu_gru_scan
@@ -18,18 +20,20 @@ __all__ = [
     "SwiGLUGRUCell",
     "Weights",
     "choose_implementation",
+    "fuse_layers",
     "graph_attention",
     "swiglu_gru_cell",
     "swiglu_gru_scan",
 ]
 
 _MODULES = {
-    "GATConv": "gat.layer",
+    "GATConv": "gat.pyg" if find_spec("torch_geometric") else "gat.layer",
     "Graph": "graph",
     "SwiGLUGRU": "swiglu_gru.layers",
     "SwiGLUGRUCell": "swiglu_gru.layers",
     "Weights": "swiglu_gru.op",
     "choose_implementation": "dispatch",
+    "fuse_layers": "gat.swapping",
     "graph_attention": "gat.op",
     "swiglu_gru_cell": "swiglu_gru.op",
     "swiglu_gru_scan": "swiglu_gru.op",

@@ -139,6 +139,12 @@ class Graph:
             self._plans["looped"] = Graph(sources, targets, self.num_sources, self.num_targets), kept
         return self._plans["looped"]
 
+    def reversed(self) -> "Graph":
+        """The same edges in the same order, each the other way round."""
+        if "reversed" not in self._plans:
+            self._plans["reversed"] = Graph(self.targets, self.sources, self.num_targets, self.num_sources)
+        return self._plans["reversed"]
+
     def _rows(self, key: str, rows: Tensor, neighbours: Tensor, count: int, chunked: bool) -> Rows:
         if key not in self._plans:
             self._plans[key] = plan_rows(rows, neighbours, count, chunked)

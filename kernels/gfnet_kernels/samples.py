@@ -36,7 +36,9 @@ def attention(width: int, device: torch.device, dtype: torch.dtype, **options: A
     layer = GATConv(16, width // heads, heads, **options).to(device, dtype)
     layer.att_dst.requires_grad_(dtype == torch.float32)
     inputs = [torch.randn(12, 16), torch.randn(edges.size(1))]
-    return Sample(layer, inputs, lambda layer, x, bias: layer(x, edges, edge_bias=bias))
+    if layer.edge_dim is not None:
+        inputs.append(torch.randn(edges.size(1), layer.edge_dim))
+    return Sample(layer, inputs, lambda layer, x, bias, *features: layer(x, edges, *features, edge_bias=bias))
 
 
 def cell(width: int, device: torch.device, dtype: torch.dtype, **options: Any) -> Sample:

@@ -91,6 +91,8 @@ def compile_all(pattern=""):
             results(*SAMPLES[name](96, torch.device("cpu"), dtype, implementation="triton"))
         for width, dtype in [(40, torch.float16), (512, torch.float32)]:
             results(*SAMPLES["attend"](width, torch.device("cpu"), dtype, dropout=0.0, implementation="triton"))
+        for width, dtype in [(64, torch.bfloat16), (256, torch.float32)]:
+            results(*SAMPLES["attend"](width, torch.device("cpu"), dtype, edge_dim=3, implementation="triton"))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from gfnet_kernels.gat.problem import DRAW_BITS, draw
 from gfnet_kernels.parity import TOLERANCE, error
 from gfnet_kernels.planning import CHUNK_EDGES
 
-NAMES = ("output", "values", "source_scores", "target_scores", "bias")
+NAMES = ("output", "values", "source_scores", "target_scores", "bias", "edge_scores")
 NUMBA = ("numba", "cpu")
 
 
@@ -59,7 +59,8 @@ def run(implementation, edges, sizes, inputs, device="cpu", **options):
     wanted = [leaf.requires_grad_() for leaf in leaves if leaf is not None]
     graph = Graph.from_edge_index(edges.to(device), sizes)
     torch.manual_seed(2)
-    output = graph_attention(*leaves[:3], graph, leaves[3], implementation=implementation, **options)
+    options |= dict(zip(("bias", "edge_scores"), leaves[3:], strict=False))
+    output = graph_attention(*leaves[:3], graph, implementation=implementation, **options)
     assert output.dtype == leaves[0].dtype
     return [output.detach(), *torch.autograd.grad(output, wanted, upstream)]
 
@@ -76,6 +77,14 @@ def check_parity(tuned, edges, sizes, inputs, **options):
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_graphs(tuned, graph, dropout):
     check_parity(tuned, *GRAPHS[graph], make_inputs(*GRAPHS[graph], 8, 16), dropout=dropout)
+
+
+@pytest.mark.parametrize(("graph", "heads", "width"), [("hubs", 3, 5), ("square", 20, 2), ("no edges", 3, 5)])
+def test_edge_scores(tuned, few_rounds, graph, heads, width):
+    edges, sizes = GRAPHS[graph]
+    *inputs, upstream = make_inputs(edges, sizes, heads, width)
+    edge_scores = torch.randn(heads, edges.size(1)).T
+    check_parity(tuned, edges, sizes, [*inputs, edge_scores, upstream], dropout=0.3)
 
 
 @pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 5), (8, 32), (8, 64), (5, 100), (20, 2), (2, 600)])

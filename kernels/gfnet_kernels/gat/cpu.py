@@ -24,6 +24,14 @@ _draw = numba.njit(draw)
 
 
 @numba.njit(inline="always")
+def _raw(of_nodes: Any, edge_scores: int, edge: int, H: Any) -> Any:
+    """What enters the LeakyReLU. The address of the edges' scores is zero if there are none."""
+    if edge_scores:
+        return of_nodes + load(edge_scores, edge * H, H)
+    return of_nodes
+
+
+@numba.njit(inline="always")
 def _score(raw: Any, slope: float, bias: np.ndarray, edge: int) -> Any:
     return simd.where_positive(raw, raw, raw * slope) + (bias[edge] if len(bias) else np.float32(0))
 
@@ -46,17 +54,17 @@ def _forward(H: int, D: int) -> Any:
     @simd.kernel(H, D)
     def attend(first: int, last: int, rows: tuple, inputs: tuple, softmax: tuple) -> None:
         offsets, sources, edges = rows
-        values, source_scores, target_scores, bias, slope, seed, threshold, keep_scale = inputs
+        values, source_scores, target_scores, edge_scores, bias, slope, seed, threshold, keep_scale = inputs
         output, peaks, totals = softmax
         for i in range(first, last):
             target_score = load(target_scores, i * H, H)
             peak = full(-np.inf, H)
             total = full(0, H)
             for e in range(offsets[i], offsets[i + 1]):
-                raw = load(source_scores, sources[e] * H, H) + target_score
+                raw = _raw(load(source_scores, sources[e] * H, H) + target_score, edge_scores, edges[e], H)
                 peak = simd.maximum(peak, _score(raw, slope, bias, edges[e]))
             for e in range(offsets[i], offsets[i + 1]):
-                raw = load(source_scores, sources[e] * H, H) + target_score
+                raw = _raw(load(source_scores, sources[e] * H, H) + target_score, edge_scores, edges[e], H)
                 total += simd.exp(_score(raw, slope, bias, edges[e]) - peak)
             scales = keep_scale / total
             clear(output, i * WIDTH, WIDTH)
@@ -64,7 +72,7 @@ def _forward(H: int, D: int) -> Any:
                 prefetch(values, sources[min(e + AHEAD, len(sources) - 1)] * WIDTH, WIDTH)
                 j = sources[e]
                 edge = edges[e]
-                raw = load(source_scores, j * H, H) + target_score
+                raw = _raw(load(source_scores, j * H, H) + target_score, edge_scores, edge, H)
                 power = simd.exp(_score(raw, slope, bias, edge) - peak)
                 weights = power * _keep(scales, H, seed, threshold, edge)
                 add_scaled(output, i * WIDTH, weights, values, j * WIDTH, D)
@@ -91,7 +99,7 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
     @simd.kernel(H, D)
     def attend_backward(first: int, last: int, rows: tuple, inputs: tuple, addresses: tuple, d_bias: Any) -> None:
         offsets, targets, edges = rows
-        values, source_scores, _, bias, slope, seed, threshold, keep_scale = inputs
+        values, source_scores, _, edge_scores, bias, slope, seed, threshold, keep_scale = inputs
         upstream, records, d_values, d_source, d_raws = addresses
         for j in range(first, last):
             source_score = load(source_scores, j * H, H)
@@ -105,7 +113,7 @@ def _backward(H: int, D: int) -> tuple[Any, Any, Any]:
                 prefetch(bias.ctypes.data, edges[soon], 1)
                 i = targets[e]
                 edge = edges[e]
-                raw = source_score + load(records, i * PACKED, H)
+                raw = _raw(source_score + load(records, i * PACKED, H), edge_scores, edge, H)
                 power = simd.exp(_score(raw, slope, bias, edge) - load(records, i * PACKED + H, H))
                 weight = power * load(records, i * PACKED + 2 * H, H)
                 kept = _keep(weight * keep_scale, H, seed, threshold, edge)
@@ -136,20 +144,26 @@ def _run(kernel: Any, rows: Rows, *arguments: Any) -> None:
     run_rows(kernel, arrays[0], arrays, *arguments)
 
 
-def _inputs(problem: Problem, nodes: list[Tensor]) -> tuple:
-    """`nodes` are the values and both scores in fp32, which the caller keeps alive."""
+def _in_fp32(problem: Problem) -> list[Tensor]:
+    """The values and the three kinds of scores. Missing edge scores are an empty tensor, whose address is zero."""
+    edge_scores = empty(0) if problem.edge_scores is None else problem.edge_scores
+    return [tensor.float() for tensor in (*problem[:3], edge_scores)]
+
+
+def _inputs(problem: Problem, floats: list[Tensor]) -> tuple:
+    """`floats` are what `_in_fp32` gave, which the caller keeps alive."""
     bias = np.empty(0, np.float32) if problem.bias is None else problem.bias.detach().float().numpy()
     seed = 0 if problem.seed is None else int(problem.seed)
-    return *addresses_of(*nodes), bias, problem.slope, seed, problem.threshold, problem.keep_scale
+    return *addresses_of(*floats), bias, problem.slope, seed, problem.threshold, problem.keep_scale
 
 
 def forward(problem: Problem, by_target: Rows, trains: bool) -> tuple[Softmax, Tensor, list[Tensor]]:
     """The softmax, its output in the dtype of the values, and no more: the backward pass reads only the softmax."""
-    nodes = [tensor.float() for tensor in problem[:3]]
+    floats = _in_fp32(problem)
     targets, heads = problem.target_scores.shape
     width = problem.values.size(2)
     softmax = Softmax(empty(targets, heads, width), empty(targets, heads), empty(targets, heads))
-    _run(_forward(heads, width), by_target, _inputs(problem, nodes), addresses_of(*softmax))
+    _run(_forward(heads, width), by_target, _inputs(problem, floats), addresses_of(*softmax))
     return softmax, softmax.output.to(problem.values.dtype), []
 
 
@@ -157,7 +171,7 @@ def backward(
     problem: Problem, by_target: Rows, by_source: Rows, saved: list[Tensor], upstream: Tensor, wants_bias: bool
 ) -> Gradients:
     """`saved` starts with the fields of the forward pass's Softmax."""
-    nodes = [tensor.float() for tensor in problem[:3]]
+    floats = _in_fp32(problem)
     softmax = saved[: len(Softmax._fields)]
     upstream = upstream.float()
     targets, heads, width = upstream.shape
@@ -165,17 +179,18 @@ def backward(
     pack_targets, attend_backward, sum_edges = _backward(heads, width)
 
     records = empty(targets, RECORD, heads)
-    run_rows(pack_targets, range(targets + 1), addresses_of(nodes[2], upstream, *softmax, records))
+    run_rows(pack_targets, range(targets + 1), addresses_of(floats[2], upstream, *softmax, records))
 
-    d_values, d_source, d_target = (empty(*tensor.shape) for tensor in nodes)
+    d_values, d_source, d_target = (empty(*tensor.shape) for tensor in floats[:3])
     d_raws = empty(edges, heads)
     d_bias = empty(edges if wants_bias else 0)
     addresses = addresses_of(upstream, records, d_values, d_source, d_raws)
-    _run(attend_backward, by_source, _inputs(problem, nodes), addresses, d_bias.numpy())
+    _run(attend_backward, by_source, _inputs(problem, floats), addresses, d_bias.numpy())
     _run(sum_edges, by_target, *addresses_of(d_raws, d_target))
     return Gradients(
         d_values.to(problem.values.dtype),
         d_source.to(problem.source_scores.dtype),
         d_target.to(problem.target_scores.dtype),
         d_bias.to(problem.bias.dtype) if wants_bias and problem.bias is not None else None,
+        None if problem.edge_scores is None else d_raws.to(problem.edge_scores.dtype),
     )

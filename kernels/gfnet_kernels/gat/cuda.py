@@ -69,6 +69,7 @@ def _over_edges(
         values,
         problem.source_scores,
         problem.bias,
+        problem.edge_scores,
         problem.seed,
         problem.slope,
         problem.threshold,
@@ -126,9 +127,9 @@ def backward(
     d_values = torch.empty_like(problem.values)
     d_source = torch.empty_like(problem.source_scores)
     d_biases = records.new_empty(by_source.edges.size(0), tiling.head_blocks) if wants_bias else None
-    others = upstream, records, d_biases
+    d_edge_scores = None if problem.edge_scores is None else torch.empty_like(problem.edge_scores)
+    others = upstream, records, d_biases, d_edge_scores
     slot_size = heads * width + heads
     _over_edges(attend_backward, merge_gradients, problem, by_source, others, (d_values, d_source), slot_size)
-    if d_biases is None or problem.bias is None:
-        return Gradients(d_values, d_source, d_target, None)
-    return Gradients(d_values, d_source, d_target, d_biases.sum(1).to(problem.bias.dtype))
+    d_bias = None if d_biases is None or problem.bias is None else d_biases.sum(1).to(problem.bias.dtype)
+    return Gradients(d_values, d_source, d_target, d_bias, d_edge_scores)

@@ -15,7 +15,7 @@ from gfnet_kernels.tracing import opaque
 
 SLOPE = 0.2
 Inputs = list[Tensor | None]  # the tensors of a Problem
-INPUT_COUNT: Final = 5
+INPUT_COUNT: Final = 6
 
 
 def _forward_shapes(name: str, inputs: Any, slope: float, dropout: float, by_target: Any, trains: bool) -> list[Tensor]:
@@ -44,8 +44,9 @@ def _attend(
 
 def _backward_shapes(name: str, inputs: Any, *others: Any) -> list[Tensor]:
     wants_bias = others[-1]
-    differentiated = inputs[:4] if wants_bias else inputs[:3]
-    return [torch.empty_like(tensor) for tensor in differentiated]
+    values, source_scores, target_scores, bias, edge_scores, _ = inputs
+    differentiated = [values, source_scores, target_scores, bias if wants_bias else None, edge_scores]
+    return [torch.empty_like(tensor) for tensor in differentiated if tensor is not None]
 
 
 @opaque(_backward_shapes)
@@ -60,7 +61,7 @@ def _attend_backward(
     upstream: Tensor,
     wants_bias: bool,
 ) -> list[Tensor]:
-    """The gradients of the values, of both scores and, if wanted, of the bias."""
+    """The gradients of the values, of both nodes' scores, of the bias if wanted, and of any edge scores."""
     problem = Problem._make([*inputs, slope, dropout])
     kernels = tuned_module("gat", name)
     gradients = kernels.backward(problem, Rows(*by_target), Rows(*by_source), saved, upstream.contiguous(), wants_bias)
@@ -74,7 +75,7 @@ class _Fused(torch.autograd.Function):
     def forward(
         ctx: Any, name: str, by_target: list, by_source: list, slope: float, dropout: float, *inputs: Any
     ) -> Any:
-        values, _, _, bias, _ = inputs
+        values, _, _, bias, _, _ = inputs
         saved = list(_attend(name, list(inputs), slope, dropout, by_target, len(by_source) > 0))
         output = saved[0] if values.dtype == torch.float32 else saved.pop(len(Softmax._fields))
         ctx.save_for_backward(*inputs, *saved)
@@ -93,7 +94,8 @@ class _Fused(torch.autograd.Function):
             name, inputs, slope, dropout, by_target, by_source, saved, upstream, ctx.wants_bias
         )
         d_bias = gradients[3] if ctx.wants_bias else None
-        return None, None, None, None, None, *gradients[:3], d_bias, None
+        d_edge_scores = None if inputs[4] is None else gradients[-1]
+        return None, None, None, None, None, *gradients[:3], d_bias, d_edge_scores, None
 
 
 def _contiguous_inputs(problem: Problem) -> Inputs:
@@ -127,12 +129,13 @@ def graph_attention(
     graph: Graph,
     bias: Tensor | None = None,
     *,
+    edge_scores: Tensor | None = None,
     negative_slope: float = SLOPE,
     dropout: float = 0.0,
     return_weights: bool = False,
     implementation: Implementation | None = None,
 ) -> Any:
-    """`O_i = Σ_j dropout(a_ji) V_j`, where `a = softmax_j(LeakyReLU(s_j + t_i) + b_ji)`.
+    """`O_i = Σ_j dropout(a_ji) V_j`, where `a = softmax_j(LeakyReLU(s_j + t_i + u_ji) + b_ji)`.
 
     Args:
         values: V, [sources, H, D].
@@ -140,6 +143,7 @@ def graph_attention(
         target_scores: t, [targets, H].
         graph: the edges j → i.
         bias: b, [E], finite, in the order of the graph's edges.
+        edge_scores: u, [E, H], in the same order.
         negative_slope: LeakyReLU's slope below zero.
         dropout: the chance that an attention weight is dropped. Under one `torch.manual_seed`,
             every implementation on a device drops the same ones.
@@ -155,11 +159,15 @@ def graph_attention(
         torch.Size([3, 8, 32])
     """
     _check(values, source_scores, target_scores, bias, graph)
+    if edge_scores is not None:
+        check_tensor("edge_scores", edge_scores, (graph.num_edges, values.size(1)), graph.device)
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be in [0, 1), not {dropout}")
     name = resolve(implementation, graph.device, values.dtype)
     seed = torch.randint(2**31, (1,), device=graph.device) if dropout else None
-    problem = Problem(values, source_scores, target_scores, bias, seed, float(negative_slope), float(dropout))
+    problem = Problem(
+        values, source_scores, target_scores, bias, edge_scores, seed, float(negative_slope), float(dropout)
+    )
     output = reference.attend(problem, graph) if name == "reference" else _fused(name, problem, graph)
     return (output, reference.attention_weights(problem, graph)) if return_weights else output
 
@@ -184,7 +192,7 @@ def attention_parts(
     """
     _check(values, source_scores, target_scores, bias, graph)
     name = resolve(implementation, graph.device, values.dtype)
-    problem = Problem(values, source_scores, target_scores, bias, seed=None, slope=SLOPE, dropout=0.0)
+    problem = Problem(values, source_scores, target_scores, bias, edge_scores=None, seed=None, slope=SLOPE, dropout=0.0)
     if name == "reference":
         _, peak, total = reference.exponentials(problem, graph)
         return Softmax(reference.attend(problem, graph), peak, total)

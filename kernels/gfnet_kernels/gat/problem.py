@@ -23,7 +23,8 @@ class Problem(NamedTuple):
     values: Tensor  # [sources, H, D]
     source_scores: Tensor  # [sources, H]
     target_scores: Tensor  # [targets, H]
-    bias: Tensor | None  # [E]
+    bias: Tensor | None  # [E], added after the LeakyReLU
+    edge_scores: Tensor | None  # [E, H], added before it
     seed: Tensor | None  # int64 [1], below 2**31; None without dropout
     slope: float
     dropout: float
@@ -53,3 +54,4 @@ class Gradients(NamedTuple):
     source_scores: Tensor
     target_scores: Tensor
     bias: Tensor | None
+    edge_scores: Tensor | None

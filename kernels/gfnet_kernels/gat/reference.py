@@ -14,6 +14,8 @@ def exponentials(problem: Problem, graph: Graph) -> tuple[Tensor, Tensor, Tensor
     targets = graph.targets.long()
     exact = torch.promote_types(problem.values.dtype, torch.float32)
     raw = problem.source_scores.to(exact)[sources] + problem.target_scores.to(exact)[targets]
+    if problem.edge_scores is not None:
+        raw = raw + problem.edge_scores.to(exact)
     scores = functional.leaky_relu(raw, problem.slope)
     if problem.bias is not None:
         scores = scores + problem.bias.to(exact)[:, None]

@@ -11,9 +11,9 @@ from gfnet_kernels.gat import problem
 from gfnet_kernels.gat.triton_pieces import (
     SIZES,
     UNALIGNED,
+    activate,
     along_edges,
     drop_out,
-    edge_scores,
     gather,
     hub_slots,
     program_heads,
@@ -85,6 +85,7 @@ def attend_backward(
     values: tl.tensor,
     source_scores: tl.tensor,
     bias: tl.tensor,
+    edge_scores: tl.tensor,
     seed: tl.tensor,
     slope: tl.tensor,
     threshold: tl.tensor,
@@ -92,6 +93,7 @@ def attend_backward(
     upstream: tl.tensor,
     records: tl.tensor,
     d_biases: tl.tensor,
+    d_edge_scores: tl.tensor,
     d_values: tl.tensor,
     d_source: tl.tensor,
     spare: tl.tensor,
@@ -121,6 +123,8 @@ def attend_backward(
         edge = next_edge
         record = records + target * (RECORD * H) + head
         raw = source_score + read(record, in_heads)
+        if edge_scores is not None:
+            raw += read(edge_scores + edge.to(tl.int64) * H + head, in_heads)
         peak = tl.load(record + H, in_heads, float("inf"))
         inverse_total = read(record + 2 * H, in_heads)
         delta = read(record + 3 * H, in_heads)
@@ -130,12 +134,15 @@ def attend_backward(
         remaining -= BLOCK_E
         next_target, next_edge = read_edges(neighbours, edges, position, end)
 
-        score = edge_scores(raw, bias, edge, live, slope)
+        score = activate(raw, bias, edge, live, slope)
         weight = tl.exp(score - peak) * inverse_total
         kept = drop_out(weight, seed, edge, head, threshold, keep_scale)
         d_value += sum_edges(kept * d_output)
         d_score = kept * sum_features(d_output * value) - weight * delta
-        d_raws += tl.where(raw > 0, d_score, d_score * slope)
+        d_raw = tl.where(raw > 0, d_score, d_score * slope)
+        d_raws += d_raw
+        if d_edge_scores is not None:
+            tl.store(d_edge_scores + edge.to(tl.int64) * H + head, d_raw, in_heads)
         if d_biases is not None:
             d_bias = d_biases + edge.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
             tl.store(d_bias, tl.sum(d_score, 2, keep_dims=True), live)

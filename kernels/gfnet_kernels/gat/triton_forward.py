@@ -1,7 +1,7 @@
 """The forward pass of graph attention in Triton: an online softmax over each target's edges.
 
 In training it also sums the output and the weights over the positive edges alone, those with
-s_j + t_i > 0. The gradient of the target's score follows from these two sums (see `pack_targets`), so
+s_j + t_i + u_ji > 0. The gradient of the target's score follows from these two sums (see `pack_targets`), so
 the backward pass never goes through the edges by target, and stores nothing for each edge and head.
 
 A spare slot holds a piece's sums before division: two of [H, D], and then three of [H].
@@ -13,9 +13,9 @@ import triton.language as tl
 from gfnet_kernels.gat.triton_pieces import (
     SIZES,
     UNALIGNED,
+    activate,
     along_edges,
     drop_out,
-    edge_scores,
     gather,
     hub_slots,
     program_heads,
@@ -81,6 +81,7 @@ def attend(
     values: tl.tensor,
     source_scores: tl.tensor,
     bias: tl.tensor,
+    edge_scores: tl.tensor,
     seed: tl.tensor,
     slope: tl.tensor,
     threshold: tl.tensor,
@@ -115,13 +116,15 @@ def attend(
         source = next_source.to(tl.int64)
         edge = next_edge
         raw = read(source_scores + source * H + head, live & (head < H)) + target_score
+        if edge_scores is not None:
+            raw += read(edge_scores + edge.to(tl.int64) * H + head, live & (head < H))
         value = gather(values, source, live, H, D, BLOCK_H, BLOCK_D)
         # The next indices are asked for now, so that each round waits on memory only once.
         position += BLOCK_E
         remaining -= BLOCK_E
         next_source, next_edge = read_edges(neighbours, edges, position, end)
 
-        score = edge_scores(raw, bias, edge, live, slope)
+        score = activate(raw, bias, edge, live, slope)
         new_peak = tl.maximum(peak, tl.max(score, 0, keep_dims=True))
         rescale = tl.exp(peak - new_peak)
         peak = new_peak

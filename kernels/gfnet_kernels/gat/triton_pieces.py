@@ -19,6 +19,7 @@ DRAW_SHIFT = tl.constexpr(32 - problem.DRAW_BITS)
 # Triton would compile anew whenever one of these became, or ceased to be, a multiple of 16.
 SIZES = ["num_rows", "num_chunks", "threshold"]
 UNALIGNED = ["offsets", "neighbours", "edges", "chunk_rows", "source_scores", "target_scores", "bias", "seed"]
+UNALIGNED += ["edge_scores", "d_edge_scores"]
 
 
 @triton.jit
@@ -143,7 +144,7 @@ def read_edges(neighbours: tl.tensor, edges: tl.tensor, position: tl.tensor, end
 
 
 @triton.jit
-def edge_scores(raw: tl.tensor, bias: tl.tensor, edge: tl.tensor, live: tl.tensor, slope: tl.tensor) -> tl.tensor:
+def activate(raw: tl.tensor, bias: tl.tensor, edge: tl.tensor, live: tl.tensor, slope: tl.tensor) -> tl.tensor:
     """LeakyReLU(raw) + bias, and −∞ past a piece's end."""
     score = tl.where(raw > 0, raw, raw * slope)
     if bias is not None:
