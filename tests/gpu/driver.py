@@ -64,8 +64,9 @@ def on_gpu(card="H100", count=1, interpret=False):
 
 
 def operators(sim, name=""):
-    """How many operators whose name starts so have run on the device."""
-    return sum(n for (_, kind, what, _), n in sim.events.items() if kind == "op" and what.startswith(name))
+    """How many operators whose name starts so have run on the device, alone or in a graph."""
+    launched = sum(n for (_, kind, what, _), n in sim.events.items() if kind == "op" and what.startswith(name))
+    return launched + sum(n for what, n in sim.replayed.items() if what.startswith(name))
 
 
 if __name__ == "__main__":

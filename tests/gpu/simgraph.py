@@ -24,6 +24,7 @@ class Graph:
         self.suspended = suspended
         self.where = where
         self.calls = []  # each with its arguments, and the tensors that take its results
+        self.names = []  # of the operators
         self.overwritten = []  # each tensor with its values from before
 
     def capture_begin(self, pool=None, **options):
@@ -55,6 +56,7 @@ class Graph:
 
     def replay(self):
         self.sim.count("op", "graph")
+        self.sim.replayed.update(self.names)
         with self.suspended(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             for call, args, kwargs, results in self.calls:
                 for kept, fresh in zip(results, tree_leaves(call(*args, **kwargs)), strict=False):

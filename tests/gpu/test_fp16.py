@@ -12,6 +12,7 @@ from gfnet import TextClassifier
 from gfnet.encoders.huggingface import HuggingFaceEncoder
 from gfnet.encoders.stack import EncoderStack
 from gfnet.training import loop
+from gfnet.training.engine import Engine
 from tests.encoding import vectors_of
 from tests.gpu.driver import on_gpu
 from tests.helpers import change_by_tuning, logged_steps
@@ -66,7 +67,10 @@ def test_a_step_that_overflows_is_repeated_and_the_run_ends_where_fp32_does(
 
 
 def test_a_gradient_that_no_scale_mends_ends_the_run(gfnet, train_command):
-    with on_gpu("T4"), mock.patch("torch.nn.utils.get_total_norm", return_value=torch.tensor(torch.inf)):
+    def backward_to_infinity(engine, loss):
+        (loss * torch.inf).backward()
+
+    with on_gpu("T4"), mock.patch.object(Engine, "backward", backward_to_infinity):
         message = gfnet(*train_command("--preset", "full", settings=NO_CHANCE), fails=True)
     assert "the gradient is not finite at step 1 of fold-1-tuning" in message
     assert "precision=fp32" in message
