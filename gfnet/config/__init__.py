@@ -1,20 +1,16 @@
 """Every setting, with its default and its check, and the ways to override them. Imports no torch."""
 
 from gfnet.config.fields import BUILT_IN_VIEWS, Candidate, Kernels, Language, Objective, register_view_name
+from gfnet.config.graph_sections import CorpusSettings, GatedSettings, GraphSettings, SentenceSettings, WordSettings
 from gfnet.config.layers import changed_settings, config_from, make_config, merge, nest, parse_assignment, read_settings
 from gfnet.config.scaling import SCALED_SECTIONS, default_parts, scale_to_parts, spreads_views
 from gfnet.config.sections import (
-    CorpusSettings,
     EncoderSettings,
     FusionSchedule,
-    GatedSettings,
-    GraphSettings,
     LexicalSettings,
     Schedule,
     Section,
-    SentenceSettings,
     TuningSchedule,
-    WordSettings,
 )
 from gfnet.config.settings import PASS_OVER_BATCH_TOKENS, Config, flatten
 

@@ -16,18 +16,14 @@ from gfnet.config.fields import (
     Positive,
     ViewNames,
 )
+from gfnet.config.graph_sections import CorpusSettings, GatedSettings, GraphSettings, SentenceSettings, WordSettings
 from gfnet.config.sections import (
-    CorpusSettings,
     EncoderSettings,
     FusionSchedule,
-    GatedSettings,
-    GraphSettings,
     LexicalSettings,
     Schedule,
     Section,
-    SentenceSettings,
     TuningSchedule,
-    WordSettings,
 )
 
 PASS_OVER_BATCH_TOKENS = 4  # a call without gradient may read this many times `tuning.batch_tokens`
