@@ -118,10 +118,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The texts' labels, in the form that `fit` was given. If F1 is the aim, they need not be the likeliest."""
         model = self._model
-        batches = []
-        for logits in model.stream_logits(texts_from(X)):
-            scores = model.fusion.scores(logits)
-            batches.append(model.decision.targets(scores))
+        batches = [model.decision.targets(scores) for scores in model.stream_scores(texts_from(X))]
         return self._as_callers_labels(np.concatenate(batches))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -111,7 +111,7 @@ def score_model(model: Model, logits: Logits | Iterable[Logits], truth: Sequence
             is_true = indicators(truth[first : first + len(scores)], model.classes)
             ranking.add(task.log_probabilities(scores), is_true)
             answers += model.labels(scores)
-            for view, share in model.fusion.shares(batch).items():
+            for view, share in model.fusion.opinions(batch).items():
                 view_answers[view] += task.to_labels(unshifted.targets(share), model.classes)
         precisions = {model.classes[number]: value for number, value in ranking.of_each_class().items()}
 

@@ -9,7 +9,7 @@ from gfnet.cli.inputs import read_config, read_data, read_unlabelled
 from gfnet.comparison.ablations import GRAPH_VIEWS, ablations
 from gfnet.data.corpus import Corpus
 from gfnet.data.duplicates import Seen
-from gfnet.data.labels import count_classes
+from gfnet.data.labels import count_classes, to_targets
 from gfnet.data.language import localise
 from gfnet.data.split import hold_out, make_split
 from gfnet.errors import GfnetError
@@ -32,7 +32,11 @@ def run(arguments: Namespace) -> None:
     from gfnet.encoders.stack import EncoderStack
     from gfnet.hardware.kernels import choose_kernels
     from gfnet.training.process_group import join_ranks
+    from gfnet.views.registry import usable_views
 
+    classes = sorted(count_classes(corpus.labels))
+    targets = to_targets((corpus + unlabelled).labels if unlabelled else corpus.labels, classes)
+    config = config.model_copy(update={"views": usable_views(config.views, classes, targets)})
     EncoderStack.load(arguments.against, config)  # a misspelt name fails now, not after the first model
     seeds = list(range(config.seed, config.seed + arguments.seeds))
     with join_ranks(config) as ranks:

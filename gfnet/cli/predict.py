@@ -40,9 +40,9 @@ def run(arguments: Namespace) -> None:
 
 
 def _predict(model: "Model", texts: Sequence[str], top_k: int | None) -> Iterator[Record]:
-    for logits in model.stream_logits(texts):
-        targets = model.decision.targets(model.fusion.scores(logits))
-        for probabilities, target in zip(model.fusion.probabilities(logits), targets, strict=True):
+    for scores in model.stream_scores(texts):
+        targets = model.decision.targets(scores)
+        for probabilities, target in zip(model.fusion.task.probabilities(scores), targets, strict=True):
             yield _to_record(probabilities, target, model.classes, top_k)
 
 

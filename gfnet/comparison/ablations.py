@@ -6,12 +6,14 @@ from typing import Any
 from gfnet.config import Config, merge
 from gfnet.errors import GfnetError
 
-GRAPH_VIEWS = ("corpus", "word", "sentence")
+GRAPH_VIEWS = ("corpus", "word", "sentence", "neighbours")
+PLAIN_VIEWS = ["encoder", "kernel"]  # the heads on the encoders' vectors that need no graph
 # By name: the view that an ablation needs, and the settings that it changes.
 VIEW_ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "gcn": ("corpus", {"corpus": {"layer": "gcn"}}),
     "no-vote": ("corpus", {"corpus": {"voters": 0}}),
     "similarity-edges": ("corpus", {"graph": {"keyword_edges": "similarity", "neighbours": 16}}),
+    "no-spreading": ("neighbours", {"neighbours": {"rounds": 0}}),
     "word-no-swiglu": ("word", {"word": {"candidate": "tanh"}}),
     "word-no-position": ("word", {"word": {"position_weights": "none"}}),
     "sentence-no-swiglu": ("sentence", {"sentence": {"candidate": "tanh"}}),
@@ -62,9 +64,9 @@ def changed(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def without_graphs(config: Config) -> Config:
-    """The config without its graph views. If it has no others, the encoder view takes their place."""
+    """The config without its graph views. If it has no others, the plain views take their place."""
     views = [view for view in config.views if view not in GRAPH_VIEWS]
-    return changed(config, {"views": views or ["encoder"]})
+    return changed(config, {"views": views or PLAIN_VIEWS})
 
 
 def _available_ablations(config: Config) -> dict[str, Config]:

@@ -4,20 +4,30 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from gfnet.comparison.ablations import ablations, changed, without_graphs
+from gfnet.comparison.ablations import PLAIN_VIEWS, ablations, changed, without_graphs
 from gfnet.config import Config
 from gfnet.progress import log
 
 FUSION = "fusion"
 NO_GRAPHS = "fusion without graphs"
+NO_GAT = "fusion without the GAT"
+GAT = slice(0, 1)  # among the corpus view's heads
+VOTE = slice(1, 2)
 PLAIN_GCN = {"layer": "gcn", "voters": 0, "places": False}
 
 
 class FusedViews(NamedTuple):
-    """The fusion of some views of the model that `config` describes."""
+    """The fusion of some views of the model that `config` describes.
+
+    Attributes:
+        config: The settings of that model.
+        views: Those to fuse.
+        corpus_heads: Which of the corpus view's heads take part.
+    """
 
     config: Config
     views: tuple[str, ...]
+    corpus_heads: slice = slice(None)
 
 
 class Word2VecBaseline:
@@ -38,24 +48,31 @@ def baselines(config: Config, more_encoders: Iterable[str]) -> dict[str, Candida
     def variant(**changes: Any) -> FusedViews:
         return _whole_model(changed(config, changes))
 
-    candidates: dict[str, Candidate] = {"TF-IDF + SVM": variant(views=["lexical"])}
+    candidates: dict[str, Candidate] = {"TF-IDF + SVM": variant(views=["lexical"], lexical={"places": False})}
     if find_spec("gensim") is None:
         log.warning("leaving out the Word2Vec baseline, which needs gensim; install gfnet's extra `word2vec`")
     else:
         candidates["Word2Vec"] = Word2VecBaseline()
     for encoder in (*config.encoders, *more_encoders):
         candidates[f"{encoder} alone"] = variant(views=["encoder"], encoders=[encoder])
-    if len(config.encoders) > 1:
-        candidates["encoders, no graph"] = variant(views=["encoder"])
+    candidates["encoders, no graph"] = variant(views=PLAIN_VIEWS)
     candidates["encoders + GCN"] = variant(views=["corpus"], corpus=PLAIN_GCN)
     return candidates
 
 
 def views_and_fusions(config: Config) -> dict[str, Candidate]:
-    """Each view of the model alone, the fusion without the graph views, and the whole model."""
+    """Each view of the model alone, the fusion without the graph views, and the whole model.
+
+    The GAT and the vote are also scored apart, since the vote never reads the graph of keywords.
+    """
     candidates: dict[str, Candidate] = {}
     for view in config.views:
         candidates[f"{view} view"] = FusedViews(config, (view,))
+    if "corpus" in config.views and config.corpus.voters:
+        candidates["GAT alone"] = FusedViews(config, ("corpus",), GAT)
+        candidates["vote alone"] = FusedViews(config, ("corpus",), VOTE)
+        candidates[NO_GAT] = FusedViews(config, config.views, VOTE)
+        candidates["fusion without the vote"] = FusedViews(config, config.views, GAT)
     candidates[NO_GRAPHS] = _whole_model(without_graphs(config))
     candidates[FUSION] = _whole_model(config)
     return candidates

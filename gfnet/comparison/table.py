@@ -51,7 +51,7 @@ def _predict(candidate: Candidate, trials: Trials, seed: int) -> Predictions:
     if isinstance(candidate, Word2VecBaseline):
         return _predict_by_word2vec(trials.split, trials.test_texts, seed)
     config = candidate.config.model_copy(update={"seed": seed})
-    return trials.predict(config, candidate.views)
+    return trials.predict(config, candidate.views, candidate.corpus_heads)
 
 
 def _predict_by_word2vec(split: Split, texts: Sequence[str], seed: int) -> Predictions:

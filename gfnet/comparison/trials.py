@@ -13,6 +13,7 @@ from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
 from gfnet.training.fit import fit
 from gfnet.views import VIEWS
+from gfnet.views.registry import usable_views
 
 
 class Predictions(NamedTuple):
@@ -48,11 +49,13 @@ class Trials:
         self._targets = to_targets(split.rows.labels, split.classes)
         self._fitted: dict[tuple[str, str], _FittedView] = {}
 
-    def predict(self, config: Config, views: Sequence[str]) -> Predictions:
-        """What the fusion of some of the config's views predicts for the test texts."""
+    def predict(self, config: Config, views: Sequence[str], corpus_heads: slice = slice(None)) -> Predictions:
+        """What the fusion of some of the config's views predicts, with only those heads of the corpus view."""
+        views = usable_views(views, self.split.classes, self._targets)
         fitted = self._fitted_views(config, views)
-        held_out_logits = {name: view.held_out_logits for name, view in fitted.items()}
-        test_logits = {name: view.test_logits for name, view in fitted.items()}
+        heads = {name: corpus_heads if name == "corpus" else slice(None) for name in views}
+        held_out_logits = {name: view.held_out_logits[:, heads[name]] for name, view in fitted.items()}
+        test_logits = {name: view.test_logits[:, heads[name]] for name, view in fitted.items()}
         first = fitted[views[0]]  # the targets and the bias are the same for all
 
         fusion = Fusion.fit(held_out_logits, first.held_out_targets, np.array(first.class_bias))
@@ -94,6 +97,8 @@ def _cache_key(config: Config, view: str) -> tuple[str, str]:
     irrelevant = {"views", "fusion", *VIEWS} - {view}
     if view != "corpus":
         irrelevant.add("graph")
+    if view == "neighbours":  # its first guesses are the kernel view's
+        irrelevant.remove("kernel")
     if view == "lexical":
         irrelevant.add("encoders")
     return view, config.model_dump_json(exclude=irrelevant)

@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-BUILT_IN_VIEWS = ("encoder", "corpus", "word", "sentence", "lexical")
+BUILT_IN_VIEWS = ("encoder", "corpus", "word", "sentence", "lexical", "kernel", "names", "neighbours")
+KEEP_DOCUMENTS = ("kernel", "neighbours")  # the views that store summaries of training documents, as the vote does
+SOLVED_VIEWS = ("lexical", "kernel", "names", "neighbours")  # these never take a gradient step
+WITHOUT_VECTORS = ("word", "lexical")  # the views that read no encoder's vector of a document or a sentence
 SCHEDULE_NAMES = ("training", "tuning", "fusion")
 
 _view_names = list(BUILT_IN_VIEWS)

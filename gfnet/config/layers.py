@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from gfnet.config.fields import KEEP_DOCUMENTS
 from gfnet.config.scaling import SCALED_SECTIONS
 from gfnet.config.settings import Config, flatten
 from gfnet.errors import GfnetError
@@ -60,7 +61,8 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def make_config(*layers: Mapping[str, Any]) -> Config:
     """The settings that a user's layers ask for.
 
-    A `training.learning_rate` in the layers also becomes the rate of each view to which they give none.
+    A `training.learning_rate` in the layers also becomes the rate of each view to which they give none. With
+    `corpus.voters=0` a model keeps no vector of a document, so the default views then leave out those that would.
 
     Args:
         layers: nested dicts. Later ones override earlier ones, and all override the preset that the key `preset`
@@ -84,6 +86,8 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
     if isinstance(training, Mapping) and "learning_rate" in training:
         view_rates = {view: {"learning_rate": config.training.learning_rate} for view in Config.GATED}
         config = _validate(merge(preset, view_rates, settings))
+    if not config.corpus.voters and "views" not in config.model_fields_set:
+        config = config.model_copy(update={"views": tuple(view for view in config.views if view not in KEEP_DOCUMENTS)})
     return config
 
 
@@ -110,6 +114,8 @@ def config_from(
 def changed_settings(config: Config) -> dict[str, Any]:
     """The layer from which `make_config` gives these settings back: those that are not at their defaults."""
     settings = config.model_dump(exclude_defaults=True)
+    if not config.corpus.voters:  # that would change the default views
+        settings["views"] = config.views
     if (config.parts or 1) > 1:  # a batch that is left out would grow with the parts
         for name in SCALED_SECTIONS:
             settings.setdefault(name, {})["batch_size"] = getattr(config, name).batch_size

@@ -17,6 +17,25 @@ class EncoderSettings(Section):
     c: Positive = Field(0.01, description="Inverse L2 penalty of the logistic head on frozen vectors")
 
 
+class KernelSettings(Section):
+    """The `kernel` view: ridge regression with a Gaussian kernel on the encoders' vectors."""
+
+    sharpness: Positive = Field(1.5, description="The kernel is exp(sharpness × (cosine − 1)); `neighbours` shares it")
+    penalty: float = Field(0.2, ge=0.01, description="The ridge's penalty")
+    documents: Count = Field(32_768, description="Most labelled documents that it learns from and keeps a vector of")
+
+
+class NeighbourSettings(Section):
+    """The `neighbours` view: labels flow to unlabelled documents from similar ones, and a regression fits all."""
+
+    count: Count = Field(15, description="An unlabelled document listens to this many of its nearest")
+    rounds: int = Field(6, ge=0, description="Rounds of listening; at 0 the graph is not used")
+    penalty: float = Field(1.0, ge=0.01, description="The ridge's penalty")
+    documents: int = Field(
+        32_768, ge=2, description="Most documents in the graph, labelled or not, each kept as a vector"
+    )
+
+
 class LexicalSettings(Section):
     """The `lexical` view: linear SVMs on the TF-IDF of n-grams."""
 
@@ -24,6 +43,8 @@ class LexicalSettings(Section):
     min_documents: Count = Field(2, description="An n-gram of several words occurs in at least this many documents")
     max_features: Count = Field(200_000, description="Past this, the n-grams in the most documents are kept")
     ngram_weight: Positive = Field(0.5, description="Weight of an n-gram of several words, beside a word's 1")
+    places: bool = Field(True, description="An n-gram counts for more the earlier in a document it stands")
+    as_estimates: bool = Field(True, description="Read a score as an estimate of a probability, and not as a logit")
     balance: float = Field(0.5, ge=0, le=1, description="A class weighs its rarity to this power; 1 evens them out")
     c: Positive = Field(1.0, description="Inverse L2 penalty of the linear SVM")
 

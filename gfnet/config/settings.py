@@ -6,6 +6,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gfnet.config.fields import (
     BUILT_IN_VIEWS,
+    KEEP_DOCUMENTS,
+    SOLVED_VIEWS,
+    WITHOUT_VECTORS,
     ClassWeights,
     Count,
     Encoders,
@@ -20,7 +23,9 @@ from gfnet.config.graph_sections import CorpusSettings, GatedSettings, GraphSett
 from gfnet.config.sections import (
     EncoderSettings,
     FusionSchedule,
+    KernelSettings,
     LexicalSettings,
+    NeighbourSettings,
     Schedule,
     Section,
     TuningSchedule,
@@ -51,7 +56,7 @@ class Config(Section):
     )
     language: Language | None = Field(None, description="`en`, `zh` or `other`; `null` detects it")
     tune: bool = Field(False, description="Train the encoders jointly with the `encoder` and `corpus` views")
-    views: ViewNames = Field(BUILT_IN_VIEWS, min_length=1, description="The views to fuse")
+    views: ViewNames = Field(BUILT_IN_VIEWS, min_length=1, description="The views to fuse, as far as the corpus allows")
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the weights, the order and the sampler")
     class_weights: ClassWeights = Field(None, description="`balanced`, or a weight for some classes, as `{spam: 3}`")
     optimize: Objective | Literal["auto"] = Field(
@@ -89,6 +94,8 @@ class Config(Section):
     word: WordSettings = WordSettings()
     sentence: SentenceSettings = SentenceSettings()
     lexical: LexicalSettings = LexicalSettings()
+    kernel: KernelSettings = KernelSettings()
+    neighbours: NeighbourSettings = NeighbourSettings()
     training: Schedule = Schedule()
     tuning: TuningSchedule = TuningSchedule()
     fusion: FusionSchedule = FusionSchedule()
@@ -103,13 +110,13 @@ class Config(Section):
     @property
     def encodes_documents(self) -> bool:
         """Whether any view may read the encoders' vectors of whole documents or sentences."""
-        return any(view not in ("word", "lexical") for view in self.views)
+        return any(view not in WITHOUT_VECTORS for view in self.views)
 
     @property
     def reads_sentences(self) -> bool:
-        """Whether sentence vectors are needed, by the `sentence` view or by the `corpus` view's vote."""
+        """Whether sentence vectors are needed, by the `sentence` view or for the documents' summaries."""
         has_vote = "corpus" in self.views and self.corpus.voters > 0
-        return has_vote or "sentence" in self.views
+        return has_vote or any(view in self.views for view in ("sentence", *KEEP_DOCUMENTS))
 
     @property
     def refits(self) -> bool:
@@ -149,8 +156,8 @@ class Config(Section):
             raise ValueError("a view is named twice")
         if self.tune and not set(self.TUNED) & set(self.views):
             raise ValueError("tune needs the encoder or the corpus view")
-        if not set(self.fusion.train) <= set(self.views) - {"lexical"}:
-            raise ValueError("fusion.train must name views of the model, other than lexical")
+        if not set(self.fusion.train) <= set(self.views) - set(SOLVED_VIEWS):
+            raise ValueError(f"fusion.train must name views of the model, other than {', '.join(SOLVED_VIEWS)}")
         if self.graph.keyword_edges == "similarity" and self.graph.neighbours is None:
             raise ValueError("similarity edges need a number of graph.neighbours")
         return self

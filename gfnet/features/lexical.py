@@ -11,13 +11,20 @@ from gfnet.data.ragged import Ragged
 from gfnet.features.base import Array, Features, Spec
 from gfnet.features.chunks import ChunkedCorpus
 from gfnet.features.documents import Documents
-from gfnet.features.ngrams import frequent_ngrams, made_of, ngram_keys, renumber_ngrams
+from gfnet.features.ngrams import frequent_ngrams, made_of, ngram_keys, placed_ngrams, renumber_ngrams
 from gfnet.features.tfidf import count_terms, renumber, tfidf
+
+FIRST_WEIGHT = 4.0  # of an n-gram that opens a document, on top of the least
+HALVING_PLACE = 16  # words later, that has fallen to half
+LEAST_WEIGHT = 0.25  # so that the end of a long document still counts
 
 
 @dataclass(frozen=True, kw_only=True)
 class LexicalSpec(Spec):
     ngrams: int  # words in the longest
+    places: bool = False  # whether early n-grams count for more
+    as_estimates: bool = False  # whether the SVMs' scores are read as estimates of probabilities, and not as logits
+    multilabel: bool = False  # matters only then
 
 
 class LexicalBatch(NamedTuple):
@@ -39,7 +46,9 @@ class LexicalFeatures(Features):
     term_arrays = ("keys", "idf")
 
     @classmethod
-    def fit(cls, corpus: ChunkedCorpus, terms: Ragged, settings: LexicalSettings, classes: int) -> Self:
+    def fit(
+        cls, corpus: ChunkedCorpus, terms: Ragged, settings: LexicalSettings, classes: int, multilabel: bool = False
+    ) -> Self:
         """Counts each distinct training text once.
 
         Args:
@@ -47,6 +56,7 @@ class LexicalFeatures(Features):
             terms: `Documents.terms` of the whole corpus.
             settings: the user's.
             classes: how many the view scores.
+            multilabel: whether a document may have several.
         """
         corpus = corpus.distinct
         words = len(corpus.vocabulary)
@@ -56,13 +66,27 @@ class LexicalFeatures(Features):
         idf = np.log((1 + len(corpus.rows)) / (1 + frequency)) + 1
         is_word = (keys <= words) | made_of(keys, corpus.vocabulary.is_character)  # a pair of characters is like one
         idf *= np.where(is_word, 1, settings.ngram_weight)
-        return cls(LexicalSpec(classes=classes, terms=len(keys), ngrams=settings.ngrams), keys, idf.astype(np.float32))
+        spec = LexicalSpec(
+            classes=classes,
+            terms=len(keys),
+            ngrams=settings.ngrams,
+            places=settings.places,
+            as_estimates=settings.as_estimates,
+            multilabel=multilabel,
+        )
+        return cls(spec, keys, idf.astype(np.float32))
 
     def matrix(self, terms: Ragged) -> csr_array:
-        """[documents, n-grams]: (1 + log count) × IDF, with each row at unit length."""
-        ngrams = renumber(ngram_keys(terms, self.spec.ngrams), self.keys)
-        counts = count_terms(ngrams, len(self.keys))
-        counts.data = 1 + np.log(counts.data)
+        """[documents, n-grams]: the damped count × IDF, with each row at unit length."""
+        keys, positions = placed_ngrams(terms, self.spec.ngrams)
+        ngrams = renumber(keys, self.keys)
+        if self.spec.places:
+            weights = LEAST_WEIGHT + FIRST_WEIGHT / (1 + positions / HALVING_PLACE)
+            counts = count_terms(ngrams, len(self.keys), weights)
+            counts.data = np.log1p(counts.data)
+        else:
+            counts = count_terms(ngrams, len(self.keys))
+            counts.data = 1 + np.log(counts.data)
         return tfidf(counts, self.idf)
 
     def collate(self, documents: Documents) -> LexicalBatch:

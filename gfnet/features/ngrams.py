@@ -24,6 +24,12 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
         words: each document's word numbers.
         longest: the most words in an n-gram, up to 3.
     """
+    keys, _ = placed_ngrams(words, longest)
+    return keys
+
+
+def placed_ngrams(words: Ragged, longest: int) -> tuple[Ragged, np.ndarray]:
+    """`ngram_keys`, and for each key the position of its last word in its document."""
     digits = words.values.astype(np.int64) + 1
     is_known = words.values != UNKNOWN
     positions = positions_in_rows(words.lengths)
@@ -34,7 +40,8 @@ def ngram_keys(words: Ragged, longest: int) -> Ragged:
         exists = (positions >= n) & (prefixes != 0) & is_known
         keys[:, n] = np.where(exists, prefixes * BASE + digits, 0)
     flat_keys = keys.ravel()
-    return Ragged(flat_keys, words.offsets * longest).where(flat_keys != 0)
+    is_ngram = flat_keys != 0
+    return Ragged(flat_keys, words.offsets * longest).where(is_ngram), positions.repeat(longest)[is_ngram]
 
 
 def renumber_ngrams(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:

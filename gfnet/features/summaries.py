@@ -1,4 +1,4 @@
-"""The vote's features: one vector for each document, in which its early sentences count most."""
+"""A *summary*: one vector for each document, in which its early sentences count most."""
 
 from dataclasses import dataclass
 
@@ -11,23 +11,34 @@ from gfnet.features.documents import Documents
 from gfnet.features.normalise import normalise
 from gfnet.features.sentence_graphs import SHORTEST, gated_position
 
+DOCUMENTS_AT_ONCE = 1024
+
 
 @dataclass(frozen=True, kw_only=True)
-class VoteSpec(Spec):
+class SummarySpec(Spec):
     widths: list[int]  # of the encoders
-    voters: int  # labelled documents
     multilabel: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoteSpec(SummarySpec):
+    voters: int  # labelled documents
 
 
 @dataclass(frozen=True)
 class SummaryFeatures(Features):
-    """The centre of the voters' vectors."""
+    """The centre of the training documents' vectors."""
 
-    spec: VoteSpec
+    spec: SummarySpec
     mean: np.ndarray
 
     def collate(self, documents: Documents) -> np.ndarray:
         return self.summaries(documents.sentences)
+
+    def summaries_of(self, documents: Documents, rows: np.ndarray) -> np.ndarray:
+        """The summaries of many rows of a corpus, which is read a piece at a time."""
+        chunks = np.array_split(rows, -(-len(rows) // DOCUMENTS_AT_ONCE))
+        return np.concatenate([self.summaries(documents.sentences.take(chunk)) for chunk in chunks])
 
     def summaries(self, sentences: Ragged) -> np.ndarray:
         """[documents, width]: the sentences summed under CoGraphNet's position gate, with parts of length 1."""

@@ -30,11 +30,12 @@ def renumber(documents: Ragged, kept: np.ndarray) -> Ragged:
     return Ragged(np.where(is_kept, indices, UNKNOWN), documents.offsets)
 
 
-def count_terms(documents: Ragged, terms: int) -> csr_array:
-    """float32 [documents, terms]: how often each known term occurs in each document."""
-    known = documents.where(documents.values != UNKNOWN)
-    ones = np.ones(len(known.values), np.float32)
-    counts = csr_array((ones, known.values, known.offsets), shape=(len(known), terms))
+def count_terms(documents: Ragged, terms: int, weights: np.ndarray | None = None) -> csr_array:
+    """float32 [documents, terms]: how often each known term occurs, or the sum of its occurrences' `weights`."""
+    is_known = documents.values != UNKNOWN
+    known = documents.where(is_known)
+    values = np.ones(len(known.values), np.float32) if weights is None else weights[is_known].astype(np.float32)
+    counts = csr_array((values, known.values, known.offsets), shape=(len(known), terms))
     counts.sum_duplicates()
     return counts
 

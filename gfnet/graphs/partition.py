@@ -129,6 +129,10 @@ class LocalPartition:
         position_of[rows] = np.arange(len(rows))
         return cls(parts, part_of, rows, position_of, shards, is_owner=ranks.rank < parts)
 
+    def owns(self, rows: ndarray) -> ndarray:
+        """bool [rows]: whether this rank speaks for each. Exactly one rank does for a row that trains."""
+        return (self.position_of[rows] != ABSENT) & self.is_owner
+
     @property
     def all_shards(self) -> list[slice]:
         return [shard for shards in self.shards.values() for shard in shards]

@@ -15,7 +15,7 @@ from gfnet.model.migrations import upgrade_manifest
 from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4  # format 3 lacks only some fields that have defaults
 MANIFEST = "gfnet.json"
 
 

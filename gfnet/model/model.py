@@ -1,13 +1,14 @@
 """The fitted model: texts to probabilities and embeddings."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from gfnet.config import Config
+from gfnet.config import WITHOUT_VECTORS, Config
 from gfnet.data.duplicates import Seen
 from gfnet.data.labels import Label, to_labels
 from gfnet.data.ragged import cut
@@ -90,9 +91,13 @@ class Model:
         """`logits` for a few texts at a time, in memory that does not grow with their number."""
         return map(logits_of, self._run(self.ensemble, texts, cached))
 
+    def stream_scores(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
+        """The fusion's scores [texts, classes], a few texts at a time. A head without weight is not run."""
+        return map(self.fusion.scores, self._answering.stream_logits(texts))
+
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """The fusion's [texts, classes]."""
-        return np.concatenate([self.fusion.probabilities(logits) for logits in self.stream_logits(texts)])
+        return np.concatenate([self.fusion.task.probabilities(scores) for scores in self.stream_scores(texts)])
 
     def labels(self, scores: np.ndarray) -> list[Label]:
         """The answers, from the fusion's scores [texts, classes]."""
@@ -113,6 +118,13 @@ class Model:
             raise GfnetError("none of the model's views has a vector")
         ensemble = self.ensemble.only(names if view is None else [view])
         return map(vectors_of, self._run(ensemble, texts, cached))
+
+    @cached_property
+    def _answering(self) -> "Model":
+        """The model without what its answers do not depend on."""
+        ensemble = self.ensemble.weighing(self.fusion.weights)
+        reads_vectors = any(name not in WITHOUT_VECTORS for name in ensemble.views)
+        return replace(self, ensemble=ensemble, encoders=self.encoders if reads_vectors else EncoderStack([]))
 
     def _run(self, ensemble: Ensemble, texts: Sequence[str], cached: bool) -> Outputs:
         if not len(texts):

@@ -5,7 +5,7 @@ a weight for each of them, followed by an offset.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,7 @@ class Fusion:
         offsets: by view. They are zero with one label a document.
         class_bias: [classes], the log of each class's weight.
         multilabel: names the task.
+        idle: for each view to which the fusion gives no weight, the line that scores it alone.
 
     Example:
         >>> logits = {"word": np.array([[[2.0, 0.0]], [[0.0, 1.0]]])}
@@ -40,12 +41,14 @@ class Fusion:
     offsets: dict[str, float]
     class_bias: list[float]
     multilabel: bool
+    idle: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, logits: Mapping[str, np.ndarray], labels: np.ndarray, class_bias: np.ndarray | float = 0.0) -> Self:
         """Calibrates each head alone, then finds the shares of those under which the labels are most likely.
 
-        With little evidence, a head's share stays in proportion to what it gains over guessing.
+        With little evidence, a head's share stays in proportion to what it gains over guessing. A head that would
+        only harm gets a weight of exactly zero.
 
         Args:
             logits: each view's [documents, heads, classes], of held-out documents.
@@ -66,12 +69,16 @@ class Fusion:
 
         weights = {}
         offsets = {}
+        idle = {}
         for name in logits:
             in_view = np.array(head_views) == name
             weights[name] = head_weights[in_view].tolist()
             offsets[name] = float(head_offsets[in_view].sum())
+            if not any(weights[name]):
+                scales, own_offsets = lines[in_view].T / in_view.sum()
+                idle[name] = [*scales.tolist(), float(own_offsets.sum())]
         bias = np.broadcast_to(class_bias, classes)
-        return cls(weights, offsets, bias.tolist(), held_out.task.multilabel)
+        return cls(weights, offsets, bias.tolist(), held_out.task.multilabel, idle)
 
     @property
     def task(self) -> Task:
@@ -81,6 +88,14 @@ class Fusion:
     def shares(self, logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """By view, [documents, classes]: its term of the sum."""
         return {name: self._share(name, view_logits) for name, view_logits in logits.items()}
+
+    def opinions(self, logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """By view, [documents, classes]: the scores by which it answers alone. They are its share, if it has one."""
+        opinions = self.shares(logits)
+        for name in self.idle.keys() & logits.keys():
+            *weights, offset = self.idle[name]
+            opinions[name] = np.einsum("h,nhc->nc", weights, logits[name]) + offset
+        return opinions
 
     def scores(self, logits: Mapping[str, np.ndarray]) -> np.ndarray:
         """[documents, classes]: the fused logits, with the class bias."""
@@ -94,7 +109,8 @@ class Fusion:
         return self.task.probabilities(self.scores(logits))
 
     def _share(self, name: str, view_logits: np.ndarray) -> np.ndarray:
-        weighted = np.einsum("h,nhc->nc", self.weights[name], view_logits)
+        weights = np.trim_zeros(self.weights[name], "b")  # the last heads need not be given if they weigh nothing
+        weighted = np.einsum("h,nhc->nc", weights, view_logits[:, : len(weights)])
         return weighted + self.offsets[name]
 
 
@@ -170,6 +186,8 @@ def _mix_heads(held_out: _HeldOut, heads: Sequence[np.ndarray], lines: np.ndarra
 
     mix = _fit_mix(held_out, heads, basis, prior_mean, prior_precision)
     shares = mix[:count]
+    if shares.max() > LEAST:
+        shares = np.where(shares > LEAST, shares, 0.0)
     if held_out.task.has_offsets:
         offsets = offsets + mix[count] / shares.sum()
     return shares * scales, shares * offsets

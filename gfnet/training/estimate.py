@@ -18,6 +18,7 @@ from gfnet.features.sentences import sentence_starts
 from gfnet.graphs.corpus import build_corpus_graph
 from gfnet.hardware import arithmetic_on, choose_device
 from gfnet.solvers.decision import needs_rare_classes, objective_of
+from gfnet.solvers.ridge import BLOCK_ROWS
 
 
 class _EncoderSize(NamedTuple):
@@ -133,10 +134,22 @@ def _memory_bytes(workload: _Workload, config: Config) -> float:
     encoders = parameters * bytes_per_parameter
     keyword_vectors = 16 * 256 * workload.keywords  # with their gradients and AdamW's state
     voters = min(workload.rows, config.corpus.voters)
-    vector_tables = FLOAT_BYTES * workload.encoder_width * (2 * workload.vocabulary + voters)
+    kept = _kernel_rows(workload, config)
+    vector_tables = FLOAT_BYTES * workload.encoder_width * (2 * workload.vocabulary + voters + sum(kept))
+    kernel_matrices = 2 * FLOAT_BYTES * min(max(kept, default=0), BLOCK_ROWS) ** 2
     documents = 20 * workload.words
     svms = 8 * workload.classes * min(workload.words, config.lexical.max_features)
-    return LIBRARY_BYTES + encoders + keyword_vectors + vector_tables + documents + svms
+    return LIBRARY_BYTES + encoders + keyword_vectors + vector_tables + kernel_matrices + documents + svms
+
+
+def _kernel_rows(workload: _Workload, config: Config) -> list[float]:
+    """The rows of each view that is a kernel regression."""
+    rows = []
+    if "kernel" in config.views:
+        rows.append(min(workload.rows * workload.labelled_share, config.kernel.documents))
+    if "neighbours" in config.views and workload.labelled_share < 1:
+        rows.append(min(workload.rows, config.neighbours.documents))
+    return rows
 
 
 def _scratch_bytes(workload: _Workload) -> float:
@@ -156,6 +169,9 @@ def _seconds(workload: _Workload, config: Config, fits: int) -> float:
 
     each_epoch = sum(epoch_flops(view, workload.words, workload.rows) for view in config.views)
     view_flops = fits * config.training.epochs * workload.labelled_share * each_epoch
+    for rows in _kernel_rows(workload, config):
+        block = min(rows, BLOCK_ROWS)
+        view_flops += fits * rows * block * (2 * workload.encoder_width + block / 3)
 
     device = choose_device(config.device)
     rate = _flops_per_second(device)

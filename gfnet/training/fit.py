@@ -36,12 +36,13 @@ from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
 from gfnet.views.base import TrainingModule, View
 from gfnet.views.ensemble import VOTES_WITH, Ensemble, Logits, gather_logits, join_logits
+from gfnet.views.registry import usable_views
 from gfnet.views.training_set import TrainingSet
 from gfnet.views.vote import fit_vote
 from gfnet_kernels import choose_implementation
 
 WORDS_PER_BATCH_ROW = 64  # a call of the fitted views reads this many times `training.batch_size`
-LESS_MEMORY = "lower training.batch_size, corpus.page or corpus.voters, or spread the corpus over more ranks"
+LESS_MEMORY = "lower training.batch_size, corpus.page, corpus.voters or kernel.documents, or use more ranks"
 
 
 class Fitted(NamedTuple):
@@ -122,7 +123,8 @@ class Trainer:
         self, plan: Plan, corpus: EncodedCorpus, checkpoints: Checkpoints, metrics: MetricsLogger, on_step: OnStep
     ) -> None:
         self.plan = plan
-        self.config = plan.config
+        views = usable_views(plan.config.views, plan.classes, plan.labels)
+        self.config = plan.config.model_copy(update={"views": views})
         self.corpus = corpus
         self.ranks = corpus.texts.store.ranks
         self.metrics = metrics
@@ -157,7 +159,7 @@ class Trainer:
             ensemble=ensemble.renumbered(numbers),
             fusion=fusion,
             decision=Decision.fit(self.config, fusion, fusion.scores(logits), labels, plan.labels),
-            record=Record(seen, self.metrics.curves, self.config.model_dump(mode="json")),
+            record=Record(seen, self.metrics.curves, plan.config.model_dump(mode="json")),
             device=self.ranks.device,
         )
         return Fitted(model, logits, labels, dict(self.seconds))
@@ -190,6 +192,7 @@ class Trainer:
             widths=corpus.encoders.widths,
             corpus=ChunkedCorpus(corpus.vocabulary, corpus.documents.words, rows, corpus.texts.store, plan.repeats),
             encode_words=corpus.encode_words,
+            names=plan.classes,
         )
         return Fold(name, data, held, self.validate)
 

@@ -1,6 +1,17 @@
 """The views, each of which turns a document into class logits. Importing a view's file registers it."""
 
-from gfnet.views import corpus, encoder, lexical, sentence, word
+from gfnet.views import corpus, encoder, kernel, lexical, names, neighbours, sentence, word
 from gfnet.views.registry import VIEWS, register_view
 
-__all__ = ["VIEWS", "corpus", "encoder", "lexical", "register_view", "sentence", "word"]
+__all__ = [
+    "VIEWS",
+    "corpus",
+    "encoder",
+    "kernel",
+    "lexical",
+    "names",
+    "neighbours",
+    "register_view",
+    "sentence",
+    "word",
+]

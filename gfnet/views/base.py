@@ -6,7 +6,7 @@
 A training module learns the weights, and exports the two as a `View`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -157,6 +157,11 @@ class TrainingModule(nn.Module):
         super().__init__()
         self.implementation = config.implementation
         self.device = data.ranks.device
+
+    @classmethod
+    def lacks(cls, classes: Sequence[str], targets: np.ndarray) -> str | None:
+        """What the view needs and a corpus with these classes and targets lacks, if anything. It is then left out."""
+        return None
 
     def collate(self, documents: Documents, context: SamplingContext) -> Any:
         """The input for the context's rows of the corpus's `documents`. It may run ahead, so it reads no tensor."""

@@ -1,6 +1,6 @@
 """A model's fitted views and its vote, run together on new documents."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,11 +27,13 @@ class Ensemble:
         views: by name.
         vote: of similar documents, if there is one.
         words_per_call: bounds the documents that a network reads at once, and so its memory.
+        skips_gat: whether the vote's view gives logits of zero for its own head, without running it.
     """
 
     views: dict[str, View]
     vote: View | None
     words_per_call: int
+    skips_gat: bool = False
 
     def run(self, documents: Documents) -> Outputs:
         """The views' outputs, a few documents at a time."""
@@ -39,11 +41,15 @@ class Ensemble:
         costs = documents.words.lengths + WORDS_PER_DOCUMENT + classes // CLASSES_PER_WORD
         for rows in cut(np.arange(len(documents)), costs, self.words_per_call):
             batch = documents if len(rows) == len(documents) else documents.take(rows)
-            outputs = {name: view(batch) for name, view in self.views.items()}
-            if self.vote is not None:
-                logits, vector = outputs[VOTES_WITH]
-                outputs[VOTES_WITH] = Output(torch.cat([logits, self.vote(batch).logits], dim=1), vector)
-            yield outputs
+            yield {name: self._output(name, batch) for name in self.views}
+
+    def weighing(self, weights: Mapping[str, Sequence[float]]) -> "Ensemble":
+        """Without the work that is wasted under those weights of each view's heads. It gives the same fused scores."""
+        views = {name: view for name, view in self.views.items() if any(weights[name])}
+        if self.vote is None:
+            return Ensemble(views, None, self.words_per_call)
+        gat_weight, vote_weight = weights[VOTES_WITH]
+        return Ensemble(views, self.vote if vote_weight else None, self.words_per_call, skips_gat=not gat_weight)
 
     def only(self, names: Iterable[str]) -> "Ensemble":
         """Those views, without the vote."""
@@ -53,6 +59,13 @@ class Ensemble:
         """For another vocabulary, given each word's number there."""
         views = {name: view.renumbered(numbers) for name, view in self.views.items()}
         return Ensemble(views, self.vote, self.words_per_call)
+
+    def _output(self, name: str, documents: Documents) -> Output:
+        if name != VOTES_WITH or self.vote is None:
+            return self.views[name](documents)
+        votes = self.vote(documents).logits
+        logits, vector = Output(torch.zeros_like(votes), None) if self.skips_gat else self.views[name](documents)
+        return Output(torch.cat([logits, votes], dim=1), vector)
 
 
 def logits_of(outputs: Mapping[str, Output]) -> Logits:

@@ -12,6 +12,7 @@ from gfnet.data.ragged import Ragged, offsets_of
 from gfnet.features.lexical import LexicalBatch, LexicalFeatures, LexicalSpec
 from gfnet.solvers.one_vs_rest import fit_one_vs_rest
 from gfnet.views.base import Network, Output, TrainingModule, ViewType
+from gfnet.views.layers import logits_of_estimates
 from gfnet.views.registry import register_view
 from gfnet.views.training_set import TrainingSet
 from gfnet_kernels.dispatch import Implementation
@@ -27,6 +28,7 @@ class LexicalNetwork(Network):
 
     def __init__(self, spec: LexicalSpec, implementation: Implementation | None = None) -> None:
         super().__init__(spec, implementation)
+        self.spec = spec
         self.register_buffer("weight", torch.empty(spec.terms, spec.classes))
         self.register_buffer("bias", torch.empty(spec.classes))
 
@@ -34,7 +36,10 @@ class LexicalNetwork(Network):
         scores = functional.embedding_bag(
             batch.ngrams, self.weight, batch.starts, mode="sum", per_sample_weights=batch.weights
         )
-        return Output((scores + self.bias)[:, None], None)
+        scores = scores + self.bias
+        if self.spec.as_estimates:  # under the squared hinge loss, a score estimates 2p − 1
+            scores = logits_of_estimates((scores + 1) / 2, self.spec.multilabel)
+        return Output(scores[:, None], None)
 
 
 @register_view("lexical")
@@ -47,7 +52,9 @@ class LexicalTraining(TrainingModule):
     def __init__(self, config: Config, data: TrainingSet) -> None:
         super().__init__(config, data)
         self.settings = config.lexical
-        self.features = LexicalFeatures.fit(data.corpus, data.documents.terms, self.settings, data.classes)
+        self.features = LexicalFeatures.fit(
+            data.corpus, data.documents.terms, self.settings, data.classes, data.task.multilabel
+        )
         self.network = LexicalNetwork(self.features.spec)
 
     def solve(self, data: TrainingSet) -> bool:

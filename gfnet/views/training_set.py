@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from gfnet.config import Config
 from gfnet.data.labels import is_labelled, strata_of
@@ -18,6 +20,12 @@ from gfnet.graphs.bank import Bank
 from gfnet.graphs.partition import LocalPartition, partition
 
 WordEncoder = Callable[[Sequence[str]], tuple[np.ndarray, list[int]]]  # gives vectors and the encoders' widths
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """All of the rows, or `most` of them at even steps."""
+    count = min(most, len(rows))
+    return rows[np.arange(count) * len(rows) // max(1, count)]
 
 
 def _mean(vectors: np.ndarray, corpus: ChunkedCorpus) -> np.ndarray:
@@ -40,6 +48,7 @@ class TrainingSet:
         partition: this rank's share of them in the corpus graph.
         bank: the vectors of that share.
         encode_words: gives the encoders' vectors of single words.
+        names: of the classes.
     """
 
     documents: Documents
@@ -50,6 +59,7 @@ class TrainingSet:
     partition: LocalPartition
     bank: Bank
     encode_words: WordEncoder
+    names: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -61,13 +71,14 @@ class TrainingSet:
         widths: list[int],
         corpus: ChunkedCorpus,
         encode_words: WordEncoder,
+        names: Sequence[str] = (),
     ) -> Self:
         """Partitions the rows that train, and fills the bank. All ranks call this together."""
         parts = config.parts or 1
         assigned = partition(corpus, strata_of(labels[corpus.rows]), parts, config.seed)
         local = LocalPartition.of(corpus, assigned, parts, config.corpus.page, config.seed)
         bank = Bank.of(documents.vectors, _mean(documents.vectors, corpus), widths, local, corpus.store)
-        return cls(documents, labels, classes, widths, corpus, local, bank, encode_words)
+        return cls(documents, labels, classes, widths, corpus, local, bank, encode_words, names)
 
     def alone(self, config: Config) -> Self:
         """The same rows in the same parts, all held by this rank, which then trains as a single process would."""
@@ -95,6 +106,22 @@ class TrainingSet:
     def labelled(self) -> np.ndarray:
         """The rows that train and have a label, in rising order."""
         return self.corpus.rows[is_labelled(self.labels)[self.corpus.rows]]
+
+    @cached_property
+    def unlabelled(self) -> np.ndarray:
+        """The rows that train and have no label, in rising order."""
+        return self.corpus.rows[~is_labelled(self.labels)[self.corpus.rows]]
+
+    def some_labelled(self, most: int) -> np.ndarray:
+        """Up to `most` labelled rows, sorted by class, with each class's share kept."""
+        by_class = np.argsort(strata_of(self.labels[self.labelled]), kind="stable")
+        return evenly(self.labelled[by_class], most)
+
+    def indicators(self, rows: np.ndarray) -> Tensor:
+        """float32 [rows, classes] on the device: 1 where a labelled row has a class, and otherwise 0."""
+        targets = self.labels[rows]
+        columns = [self.task.has_class(targets, number) for number in range(self.classes)]
+        return torch.from_numpy(np.stack(columns, axis=1, dtype=np.float32)).to(self.ranks.device)
 
     @cached_property
     def mean(self) -> np.ndarray:

@@ -1,10 +1,8 @@
 """Edges between similar documents: a document attends to the labelled ones, which send their labels."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gfnet.data.labels import strata_of
 from gfnet.features.normalise import mean_of
 from gfnet.features.summaries import SummaryFeatures, VoteSpec
 from gfnet.views.base import Network, Output, View, ViewType
@@ -16,7 +14,6 @@ USUAL_SHARPNESS = 10.0  # over all encoders; the fit starts here, and with few d
 PAIRS_TO_FIT = 2**23
 COPY = 0.9999  # a document this similar would give its label away, as a document does to itself
 BARRED = -1e4  # the score of such an edge
-DOCUMENTS_AT_ONCE = 1024
 
 
 class VoteNetwork(Network):
@@ -59,18 +56,13 @@ VOTE = ViewType(VoteSpec, SummaryFeatures, VoteNetwork)
 
 
 def fit_vote(data: TrainingSet, most_voters: int) -> View:
-    """Stores the voters. Past `most_voters`, they are taken evenly from the labelled rows sorted by class."""
-    count = min(most_voters, len(data.labelled))
-    by_class = data.labelled[np.argsort(strata_of(data.labels[data.labelled]), kind="stable")]
-    rows = by_class[np.arange(count) * len(by_class) // count]
-
-    spec = VoteSpec(classes=data.classes, widths=data.widths, voters=count, multilabel=data.task.multilabel)
+    """Stores up to `most_voters` labelled documents, and fits how sharply a document attends to them."""
+    rows = data.some_labelled(most_voters)
+    spec = VoteSpec(classes=data.classes, widths=data.widths, voters=len(rows), multilabel=data.task.multilabel)
     features = SummaryFeatures(spec, mean_of(data.documents.vectors[rows]))
-    chunks = np.array_split(rows, -(-count // DOCUMENTS_AT_ONCE))
-    keys = np.concatenate([features.summaries(data.documents.sentences.take(chunk)) for chunk in chunks])
 
     network = VoteNetwork(spec)
-    network.keys = torch.from_numpy(keys)
+    network.keys = torch.from_numpy(features.summaries_of(data.documents, rows))
     network.labels = torch.from_numpy(data.labels[rows])
     network.to(data.ranks.device)
     _fit_sharpness(network, data)
