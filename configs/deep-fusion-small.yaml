@@ -1,6 +1,4 @@
-# The `deep-fusion` results in docs/benchmarks.md: the two small encoders, for the first 3 of the paper's 60 epochs.
+# The `deep-fusion` results in docs/benchmarks.md: the preset on the two small encoders, with the paper's whole schedule.
 preset: deep-fusion
 encoders: [sentence-transformers/all-MiniLM-L6-v2, intfloat/e5-small-v2]
 seed: 0
-tuning:
-  epochs: 3

@@ -135,9 +135,9 @@ def assert_batch_matches(module, data, one):
         assert (got - want).norm() <= 1e-4 * want.norm()
 
 
-@pytest.mark.parametrize("candidate", ["swiglu", "tanh"])
-def test_the_word_view_on_a_batch_is_algorithm_1_on_each_document(data, candidate):
-    module = random_module("word", data, candidate=candidate, steps=2)
+@pytest.mark.parametrize(("candidate", "readout_width"), [("swiglu", None), ("tanh", None), ("swiglu", 20)])
+def test_the_word_view_on_a_batch_is_algorithm_1_on_each_document(data, candidate, readout_width):
+    module = random_module("word", data, candidate=candidate, steps=2, readout_width=readout_width)
 
     def one(document):
         graph = module.features.graphs(document.words)
@@ -164,6 +164,15 @@ def test_the_sentence_view_on_a_batch_is_algorithm_2_on_each_document(data, bidi
         return read_out(network, network.gru(messages, states))
 
     assert_batch_matches(module, data, one)
+
+
+@pytest.mark.parametrize(
+    ("view", "readout_width", "expected"),
+    [("word", None, 8), ("word", 20, 20), ("sentence", None, 16), ("sentence", 20, 20)],
+)
+def test_the_width_of_a_documents_vector(data, view, readout_width, expected):
+    fitted = random_module(view, data, readout_width=readout_width).export()
+    assert fitted(data.documents).vector.shape == (len(data.documents), expected)
 
 
 def test_equation_6_and_a_frozen_branch(data):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from gfnet.config.fields import Candidate, Count, Name, Positive, Share
+from gfnet.config.fields import Candidate, Count, Language, Name, Positive, Share
 from gfnet.config.sections import Section
 
 
@@ -14,6 +14,9 @@ class GraphSettings(Section):
     keywords_per_document: Count = Field(5, description="A document nominates this many words, by TF-IDF")
     min_documents: Count = Field(2, description="A keyword occurs in at least this many documents")
     max_keywords: Count = Field(50_000, description="Past this, the most often nominated keywords are kept")
+    tfidf_norm: Literal["l2", "l1"] = Field(
+        "l2", description="A document's TF-IDF weights have unit length, or with `l1` add up to its self-loop's 1"
+    )
     window: int = Field(20, ge=2, le=10_000, description="Words in the sliding window of PMI")
     keyword_edges: Literal["pmi", "similarity"] = Field(
         "pmi", description="What links keywords: PMI, or their vectors' cosine"
@@ -30,6 +33,9 @@ class CorpusSettings(Section):
     heads: Count = Field(8, description="Attention heads in each layer")
     hidden_width: Count = Field(32, description="Width of a head in the first layer, whose heads are joined")
     output_width: Count = Field(64, description="Width of a head in the second layer, whose heads are averaged")
+    gains: tuple[Positive, Positive] | None = Field(
+        None, description="The two layers start out scaling their inputs by these; `null` is torch's own start"
+    )
     edge_weights: bool = Field(True, description="Add the log of TF-IDF and PMI to the attention scores")
     places: bool = Field(True, description="Learn a bias for how early in a document a keyword first occurs")
     voters: int = Field(50_000, ge=0, description="Most labelled documents that send their label to similar ones")
@@ -49,6 +55,9 @@ class GatedSettings(Section):
     """What the `word` and `sentence` views, both gated graph networks, have in common."""
 
     width: Count = Field(96, description="Width of a node's state")
+    readout_width: Count | None = Field(
+        None, description="Width of a document's vector; `null` is `width` for words, and twice that for sentences"
+    )
     candidate: Candidate = Field("swiglu", description="The GRU's candidate; `tanh` is a plain GRU")
     dropout: Share = Field(0.3, description="Dropout on the nodes' inputs and on the readout")
     batch_size: Count = Field(64, description="In place of a larger `training.batch_size`")
@@ -68,9 +77,20 @@ class WordSettings(GatedSettings):
     alpha: float = Field(0.0, ge=0, le=1, description="α of eq. 1; at 0.5 every pair weighs the same")
     places: bool = Field(True, description="Learn a vector for how early in a document a word first occurs")
     learned: bool = Field(True, description="Add a learned vector to each word's features")
-    vectors: Name | None = Field(None, description="A GloVe or word2vec text file, in place of the encoders' features")
+    vectors: Name | None = Field(
+        None, description="In place of the encoders' features: a GloVe or word2vec text file, or a Model2Vec model"
+    )
+    english_vectors: Name | None = Field(
+        None, description="The default of `vectors` if `language` is `en`, which is detected unless you name `encoders`"
+    )
     min_documents: Count = Field(2, description="A word occurs in at least this many documents")
     max_words: Count = Field(30_000, description="Past this, the words in the most documents are kept")
+
+    def vectors_for(self, language: Language | None) -> str | None:
+        """The source of static word vectors for a corpus in that language, or None if the encoders give them."""
+        if self.vectors is None and language == "en":
+            return self.english_vectors
+        return self.vectors
 
 
 class SentenceSettings(GatedSettings):

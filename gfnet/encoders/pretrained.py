@@ -54,6 +54,15 @@ def _quietly_and_without_hub_kernels() -> Iterator[None]:
             logging.set_verbosity(verbosity)
 
 
+def fetch_file(source: str, name: str) -> str:
+    """The path of one file of a Hugging Face name or a folder. It is downloaded if need be."""
+    with _bars_only_with_the_log():
+        file = cached_file(source, name)
+    if file is None:
+        raise GfnetError(f"it has no {name}")
+    return file
+
+
 def _trained_length(source: str) -> int | None:
     """The most tokens that a sentence-transformers model was trained to read."""
     file = cached_file(

@@ -17,7 +17,7 @@ from gfnet_kernels.planning import GraphPlan, plan_graph
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusSpec(Spec):
-    """`widths` are the encoders'. The other fields mean what the `corpus` settings of the same names do."""
+    """`widths` are the encoders'. The other fields mean what the `corpus` and `graph` settings of the same names do."""
 
     widths: list[int]
     layer: Literal["gat", "gcn"]
@@ -26,6 +26,7 @@ class CorpusSpec(Spec):
     output_width: int
     edge_weights: bool
     places: bool
+    tfidf_norm: Literal["l2", "l1"] = "l2"
 
 
 class Edges(NamedTuple):
@@ -100,7 +101,7 @@ class CorpusFeatures(Features):
 
     @property
     def keywords(self) -> Keywords:
-        return Keywords(self.words, self.idf)
+        return Keywords(self.words, self.idf, self.spec.tfidf_norm)
 
     def links(self, words: Ragged) -> KeywordLinks:
         """Each document's edges from the keywords among its words."""

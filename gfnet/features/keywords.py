@@ -1,6 +1,7 @@
 """Chooses a corpus's keywords by TF-IDF."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,6 +20,7 @@ class Keywords:
 
     words: np.ndarray  # their numbers in the vocabulary, in rising order
     idf: np.ndarray
+    norm: Literal["l2", "l1"] = "l2"  # in which a document's weights have length 1
 
     def __len__(self) -> int:
         return len(self.words)
@@ -26,7 +28,11 @@ class Keywords:
     def links(self, documents: Ragged) -> csr_array:
         """[documents, keywords]: the TF-IDF of every keyword that a document contains."""
         counts = count_terms(renumber(documents, self.words), len(self))
-        return tfidf(counts, self.idf)
+        links = tfidf(counts, self.idf)
+        if self.norm == "l1":
+            documents_of_links = owners(np.diff(links.indptr))
+            links.data /= links.sum(axis=1)[documents_of_links]
+        return links
 
     def first_positions(self, documents: Ragged) -> np.ndarray:
         """For each entry of `links`, how many words of the document come before the keyword."""
@@ -73,4 +79,4 @@ def choose_keywords(corpus: ChunkedCorpus, settings: GraphSettings) -> Keywords:
     nominations = corpus.store.ranks.all_reduce_array(nominations)
 
     words = most_frequent(nominations, settings.max_keywords)
-    return Keywords(words, idf[words].astype(np.float32))
+    return Keywords(words, idf[words].astype(np.float32), settings.tfidf_norm)

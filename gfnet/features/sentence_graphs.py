@@ -25,6 +25,7 @@ class SentenceSpec(Spec):
     candidate: Candidate
     position_weights: bool
     bidirectional: bool
+    readout_width: int | None = None
 
 
 class SentenceBatch(NamedTuple):
@@ -53,6 +54,7 @@ class SentenceFeatures(Features):
             candidate=settings.candidate,
             position_weights=settings.position_weights,
             bidirectional=settings.bidirectional,
+            readout_width=settings.readout_width,
         )
         return cls(spec, mean)
 

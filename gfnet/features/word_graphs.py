@@ -26,6 +26,7 @@ class WordSpec(Spec):
     position_weights: Literal["distance", "literal", "none"]
     alpha: float
     places: bool
+    readout_width: int | None = None
 
 
 class WordBatch(NamedTuple):
@@ -64,6 +65,7 @@ class WordFeatures(Features):
             position_weights=settings.position_weights,
             alpha=settings.alpha,
             places=settings.places,
+            readout_width=settings.readout_width,
         )
         return cls(spec, words)
 

@@ -5,7 +5,9 @@ encoders_by_language:
   other: [google-bert/bert-base-multilingual-cased]
 views: [word, sentence]
 word:
+  english_vectors: minishlab/potion-base-32M  # static vectors, where TextING has GloVe
   steps: 2
+  readout_width: 384
   position_weights: literal
   alpha: 0.5
   places: false

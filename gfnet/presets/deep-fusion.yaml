@@ -9,8 +9,10 @@ refit: false
 graph:
   min_documents: 1
   neighbours: null
+  tfidf_norm: l1  # or a document's own vector drowns among its keywords
 corpus:
-  edge_weights: false
+  gains: [0.25, 2]  # torch's own start needs a far higher rate than the paper's
+  dropout: 0.1
   places: false
   voters: 0
   keyword_vectors: false

@@ -24,7 +24,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from gfnet.config import SCALED_SECTIONS, Config, flatten
+from gfnet.config import SCALED_SECTIONS, Config, flatten, make_config
 from gfnet.disk import flush_to_disk
 from gfnet.distributed import Ranks
 from gfnet.encoders.cache import fingerprint, hash_weights
@@ -54,6 +54,17 @@ FREE_SETTINGS = {
 }
 # What checkpoints of formats 1 and 2 were trained with, unless the user chose.
 FORMER_DEFAULTS = {("word", "steps"): 2, ("corpus", "neighbour_dropout"): 0.0}
+# What each preset had in place of today's values, in checkpoints from before the `MARK_OF_THE_PRESETS` was a setting.
+FORMER_PRESETS: dict[str, dict[str, Any]] = {
+    "deep-fusion": {
+        "graph.tfidf_norm": "l2",
+        "corpus.gains": None,
+        "corpus.edge_weights": False,
+        "corpus.dropout": 0.3,
+    },
+    "cographnet": {"word.english_vectors": None, "word.readout_width": None},
+}
+MARK_OF_THE_PRESETS = "graph.tfidf_norm"
 JOB_NAMES = ("fold-[0-9]*-*", "refit-*")  # as glob patterns
 ENCODERS = "the encoders' weights"
 
@@ -96,12 +107,13 @@ def with_saved_defaults(config: Config, out: Path) -> Config:
     facts = _saved_facts(out)
     if not facts:
         return config
-    for (name, setting), former in _former_values(config, facts).items():
+    formers = _former_values(config, facts) | _former_preset_values(config, facts)
+    for (name, setting), former in formers.items():
         section = getattr(config, name)
         saved = facts.get(_fact_name(f"{name}.{setting}"), former)
         if saved == former != getattr(section, setting):
             if name in config.views:
-                log.info("%s.%s stays at %g, with which the run was started", name, setting, saved)
+                log.info("%s.%s stays at %s, with which the run was started", name, setting, json.dumps(saved))
             config = config.model_copy(update={name: section.model_copy(update={setting: saved})})
     return config
 
@@ -120,6 +132,27 @@ def _former_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, 
             section = getattr(config, view)
             if section.learning_rate == shared_rate:
                 values[view, "learning_rate"] = type(section)().learning_rate
+    return values
+
+
+def _former_preset_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
+    """By section and name, what an earlier version gave the settings that today's preset has changed.
+
+    Settings do not record their preset, so the first of its changes, which no other preset shares, stands for it.
+    """
+    if _fact_name(MARK_OF_THE_PRESETS) in facts:
+        return {}
+    chosen = flatten(config)
+    values = {}
+    for preset, formers in FORMER_PRESETS.items():
+        today = flatten(make_config({"preset": preset}))
+        first_change = next(iter(formers))
+        if chosen[first_change] != today[first_change]:
+            continue
+        for key, former in formers.items():
+            if chosen[key] == today[key]:
+                section, setting = key.split(".")
+                values[section, setting] = former
     return values
 
 

@@ -94,6 +94,7 @@ class CorpusTraining(TrainingModule):
             output_width=settings.output_width,
             edge_weights=settings.edge_weights,
             places=settings.places,
+            tfidf_norm=graph.keywords.norm,
         )
         keywords = graph.keywords
         self.features = CorpusFeatures(spec, keywords.words, keywords.idf, self.local_graph.keyword_degrees())
@@ -104,6 +105,8 @@ class CorpusTraining(TrainingModule):
         # Most of a step is the projections, on thousands of nodes.
         linear = quickest_linear(sum(data.widths), self.device, config.precision)
         self.gat = TwoLayerGAT(spec, config.implementation, settings.dropout, settings.attention_dropout, linear)
+        if settings.gains is not None:
+            self.gat.initialise(*settings.gains)
         self.normalise = Normalise(data.widths)
         self.normalise.mean.copy_(data.bank.normalise.mean)
         self.register_buffer("pretrained", pretrained, persistent=False)

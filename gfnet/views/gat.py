@@ -161,6 +161,22 @@ class TwoLayerGAT(nn.Module):
         self.head = nn.Linear(spec.output_width, spec.classes)
         self.position_bias = zero_embedding(POSITION_BANDS, 1) if spec.places else None
 
+    def initialise(self, first_gain: float, second_gain: float) -> None:
+        """Draws the weights so that each layer scales its input by its gain, and the head keeps the scale.
+
+        Adam moves a weight by about the learning rate, whatever its gradient. So a low first gain lets a few steps
+        outweigh the random start, and a high second one makes them count in the logits. Under torch's own start the
+        second layer and the head shrink the first layer's output eightfold, which at a low rate costs many epochs.
+        """
+        averaged_heads = self.second_layer.heads  # their mean is smaller than each by the root of this
+        gains = {
+            self.first_projection: first_gain,
+            self.second_projection: second_gain * averaged_heads**0.5,
+            self.head: 1.0,
+        }
+        for linear, gain in gains.items():
+            nn.init.normal_(linear.weight, std=gain / linear.in_features**0.5)
+
     def forward(self, documents: Tensor, keywords: KeywordProjections, batch: CorpusBatch) -> Output:
         """From the documents' normalised vectors [documents, sum of widths] to their logits."""
         graph = self._subgraph(batch)

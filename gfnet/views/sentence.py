@@ -39,17 +39,18 @@ class SentenceNetwork(Network):
     ) -> None:
         super().__init__(spec, implementation)
         width = spec.width
+        readout_width = spec.readout_width or 2 * width
         self.dropout = Dropout(dropout)
         self.projection = linear(sum(spec.widths), width)
         if spec.bidirectional:
             self.gru = SwiGLUGRU(
                 2 * width, width, bidirectional=True, candidate=spec.candidate, implementation=implementation
             )
-            self.readout = Readout(2 * width, 2 * width)
+            self.readout = Readout(2 * width, readout_width)
         else:
             self.gru = SwiGLUGRUCell(width, width, candidate=spec.candidate, implementation=implementation)
-            self.readout = Readout(width, 2 * width)
-        self.head = nn.Linear(2 * width, spec.classes)
+            self.readout = Readout(width, readout_width)
+        self.head = nn.Linear(readout_width, spec.classes)
 
     def forward(self, batch: SentenceBatch, vectors: Tensor) -> Output:
         vector = self.readout(self.propagate(batch), batch.graph)

@@ -1,6 +1,5 @@
 """The word view: gated steps on each document's word graph (CoGraphNet, algorithm 1)."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from gfnet.config import Config
+from gfnet.encoders.static import load_word_vectors
 from gfnet.features.base import Array
 from gfnet.features.document_graphs import DocumentGraphs
 from gfnet.features.documents import POSITION_BANDS, Documents
 from gfnet.features.normalise import standardise
 from gfnet.features.word_graphs import WordBatch, WordFeatures, WordSpec, word_batch
-from gfnet.features.word_vectors import read_word_vectors
 from gfnet.graphs.padding import add_filler_document, pad_indices, pad_rows
 from gfnet.views.base import Network, Output, SamplingContext, TrainingModule, ViewType
 from gfnet.views.gated import Readout, aggregate
@@ -36,8 +35,9 @@ class GatedGraphNetwork(nn.Module):
         self.dropout = Dropout(dropout)
         self.position_vectors = zero_embedding(POSITION_BANDS, spec.width) if spec.places else None
         self.cell = SwiGLUGRUCell(spec.width, spec.width, candidate=spec.candidate, implementation=implementation)
-        self.readout = Readout(spec.width, spec.width)
-        self.head = nn.Linear(spec.width, spec.classes)
+        readout_width = spec.readout_width or spec.width
+        self.readout = Readout(spec.width, readout_width)
+        self.head = nn.Linear(readout_width, spec.classes)
 
     def propagate(self, states: Tensor, batch: WordBatch) -> Tensor:
         """The nodes' initial states [nodes, width] to their final ones."""
@@ -98,7 +98,8 @@ class WordTraining(TrainingModule):
         self.graphs = DocumentGraphs.stored(pieces, data.store)
 
         spec = self.features.spec
-        self.register_buffer("pretrained", self._pretrained_vectors(settings.vectors, data), persistent=False)
+        pretrained = self._pretrained_vectors(settings.vectors_for(config.language), data)
+        self.register_buffer("pretrained", pretrained, persistent=False)
         inputs = self.pretrained.size(1)
         self.projection = quickest_linear(inputs, self.device, config.precision)(inputs, spec.width)
         self.word_vectors = zero_embedding(spec.terms, spec.width) if settings.learned and spec.terms else None
@@ -134,12 +135,12 @@ class WordTraining(TrainingModule):
         every_word = torch.arange(self.features.spec.terms, device=self.device)
         return {"initial_states": self.initial_states(every_word), **self.gnn.state_dict(prefix="gnn.")}
 
-    def _pretrained_vectors(self, file: str | None, data: TrainingSet) -> Tensor:
-        """The known words' vectors, from that file or else from the encoders."""
+    def _pretrained_vectors(self, source: str | None, data: TrainingSet) -> Tensor:
+        """The known words' vectors, from that source of static vectors or else from the encoders."""
         words = [data.corpus.vocabulary.words[number] for number in self.features.words]
-        if file is None:
+        if source is None:
             vectors, widths = data.encode_words(words)
         else:
-            vectors = read_word_vectors(Path(file), words)
+            vectors = load_word_vectors(source, words)
             widths = [vectors.shape[1]]
         return torch.from_numpy(standardise(vectors, widths))
