@@ -76,3 +76,14 @@ def test_a_run_goes_on_under_the_preset_that_started_it(preset, write_csv, make_
     assert main([*command("broken"), "--resume"]) == 0
     broken, unbroken = ([step["loss"] for step in logged_steps(tmp_path / out)] for out in ("broken", "unbroken"))
     assert broken == unbroken
+
+
+def test_an_earlier_cographnet_run_keeps_its_epochs_and_features(tmp_path):
+    (tmp_path / "checkpoints/00000001").mkdir(parents=True)
+    (tmp_path / "checkpoints/latest").write_text("00000001")
+    run = {"format_version": 4, "identity": {"the setting training.epochs": 60}}
+    (tmp_path / "checkpoints/00000001/run.json").write_text(json.dumps(run))
+    config = with_saved_defaults(make_config({"preset": "cographnet"}), tmp_path)
+    assert config.training.epochs == 60
+    assert config.word.vectors_for("en") is None
+    assert with_saved_defaults(make_config(), tmp_path).training.epochs == make_config().training.epochs

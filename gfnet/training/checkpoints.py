@@ -62,7 +62,7 @@ FORMER_PRESETS: dict[str, dict[str, Any]] = {
         "corpus.edge_weights": False,
         "corpus.dropout": 0.3,
     },
-    "cographnet": {"word.english_vectors": None, "word.readout_width": None},
+    "cographnet": {"word.english_vectors": None, "word.readout_width": None, "training.epochs": 60},
 }
 MARK_OF_THE_PRESETS = "graph.tfidf_norm"
 JOB_NAMES = ("fold-[0-9]*-*", "refit-*")  # as glob patterns
