@@ -23,6 +23,12 @@ def gfnet(checkout: Path, *arguments: object) -> str:
     return subprocess.check_output(command, cwd=checkout, env=os.environ | {"PYTHONPATH": paths}, text=True)
 
 
+def extract(commit: str, folder: Path) -> None:
+    """Puts that commit's files into the folder."""
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
 def warm_up(checkout: Path, corpus: Path) -> None:
     """Fills the vector cache, and compiles the Numba kernels."""
     with tempfile.TemporaryDirectory() as model:
@@ -60,8 +66,7 @@ def main() -> None:
     print_machine("transformers", "numba")
     print_table("corpus", "code", "seed", "seconds", "accuracy")
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", arguments.commit], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        extract(arguments.commit, Path(earlier))
         checkouts = {arguments.commit: Path(earlier), "this checkout": ROOT}
         for name in arguments.corpora:
             corpus = arguments.data.absolute() / name

@@ -1,0 +1,2 @@
+def with_tables(page, results):
+    return page
