@@ -149,12 +149,12 @@ def make_data(rows):
     def made(**settings):
         torch.manual_seed(0)
         corpus = ChunkedCorpus.of([text for text, _ in rows])
-        _, labels = np.unique([label for _, label in rows], return_inverse=True)
+        names, labels = np.unique([label for _, label in rows], return_inverse=True)
         offsets = offsets_of([1 + 3 * row % 5 for row in range(len(rows))])
         vectors = torch.randn(len(rows), 10).numpy()
         sentences = Ragged(torch.randn(offsets[-1], 10).numpy(), offsets)
         documents = Documents(corpus.words, corpus.words, vectors, sentences)
-        return TrainingSet.of(make_config(settings), documents, labels, 3, [4, 6], corpus, encode_words)
+        return TrainingSet.of(make_config(settings), documents, labels, 3, [4, 6], corpus, encode_words, names.tolist())
 
     return made
 

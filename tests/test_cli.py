@@ -102,7 +102,7 @@ def test_evaluate(gfnet, trained, write_csv):
     assert (scores["rows"], scores["accuracy"]) == (3, pytest.approx(2 / 3))
     assert scores["classes"]["food"] == {"precision": 1, "recall": 1, "f1": 1, "average_precision": 1, "rows": 1}
     assert scores["classes"]["space"]["precision"] == 0.5
-    assert list(scores["views"]) == ["encoder", "corpus", "word", "sentence", "lexical"]
+    assert list(scores["views"]) == ["encoder", "corpus", "word", "sentence", "lexical", "kernel", "names"]
     table = gfnet("evaluate", trained, data)
     assert "66.7" in table
     assert "\x1b" not in table
@@ -171,7 +171,7 @@ def test_demo(gfnet, tiny_encoder, tmp_path):
     assert len(set(corpus.texts)) == len(corpus) > 800
     assert {"asyncio", "email", "xml"} < set(corpus.labels)
     accuracy = {line.split()[0]: float(line.split()[1]) for line in output.splitlines()[3:9]}
-    assert list(accuracy) == ["encoder", "corpus", "word", "sentence", "lexical", "fusion"]
+    assert list(accuracy) == ["encoder", "corpus", "word", "sentence", "lexical", "kernel", "names", "fusion"]
     assert accuracy["fusion"] > 75
     assert output.count("predicted") == 5
     assert "--overwrite" in gfnet("demo", *flags, fails=True)

@@ -11,7 +11,7 @@ from gfnet.cli.main import main
 from gfnet.comparison import trials, word2vec
 from gfnet.comparison.ablations import ablations
 from gfnet.comparison.word2vec import word_vectors
-from gfnet.config import config_from, make_config
+from gfnet.config import BUILT_IN_VIEWS, config_from, make_config
 from gfnet.data.corpus import Corpus
 from gfnet.data.split import make_split
 from gfnet.features.words import Vocabulary
@@ -45,7 +45,7 @@ def test_the_table_matches_separate_runs_and_fits_each_view_once(gfnet, noisy, e
         "--json",
     ]
     table = json.loads(gfnet("compare", *flags, *options))["models"]
-    assert fitted == [make_config().views, ("word",)]
+    assert fitted == [make_config().views[:-1], ("word",)]  # the last needs unlabelled texts
 
     gfnet("train", *flags, "word.candidate=tanh", "--out", tmp_path)
     scores = json.loads(gfnet("evaluate", tmp_path, noisy[1], "--json"))
@@ -54,6 +54,7 @@ def test_the_table_matches_separate_runs_and_fits_each_view_once(gfnet, noisy, e
         scores["macro_f1"],
     ]
     assert table["sentence view"]["macro_f1"] == scores["views"]["sentence"]["macro_f1"]
+    assert table["GAT alone"]["accuracy"] != table["vote alone"]["accuracy"]
     assert table["fusion"]["fusion_gain_interval"] == [0, 0]
 
 
@@ -63,8 +64,17 @@ def test_the_printed_table(gfnet, train_file, tiny_encoder):
     lines = gfnet("compare", train_file, *flags, *QUICK, "views=encoder,corpus").splitlines()
     accuracy = {line.split("  ")[0]: float(line.split("  ", 1)[1].split()[0]) for line in lines[3:-2]}
     alone = [f"{tiny_encoder(name)} alone" for name in ("bert", "xlnet")]
-    fused = ["encoder view", "corpus view", "fusion without graphs", "fusion"]
-    assert list(accuracy) == ["TF-IDF + SVM", "Word2Vec", *alone, "encoders + GCN", *fused]
+    fused = ["encoder view", "corpus view", "GAT alone", "vote alone"]
+    fused += [*(f"fusion without {part}" for part in ("the GAT", "the vote", "graphs")), "fusion"]
+    assert list(accuracy) == [
+        "TF-IDF + SVM",
+        "Word2Vec",
+        "TextConvoNet",
+        *alone,
+        "encoders, no graph",
+        "encoders + GCN",
+        *fused,
+    ]
     assert min(accuracy[name] for name in ("TF-IDF + SVM", "Word2Vec", "fusion")) > 80
     assert "24 test rows" in lines[0]
     assert lines[-1].startswith("Did the graphs help?")
@@ -79,9 +89,10 @@ def test_no_two_ablations_have_the_same_settings(preset):
 
 # The views whose logits each ablation of the default preset must change. It must leave the others' alone.
 CHANGED_VIEWS = {
-    "no-encoder-1": {"encoder", "corpus", "word", "sentence"},
-    "no-encoder-2": {"encoder", "corpus", "word", "sentence"},
-    **{f"no-{view}-view": {view} for view in ("encoder", "corpus", "word", "sentence", "lexical")},
+    "no-encoder-1": set(BUILT_IN_VIEWS) - {"lexical"},
+    "no-encoder-2": set(BUILT_IN_VIEWS) - {"lexical"},
+    **{f"no-{view}-view": {view} for view in BUILT_IN_VIEWS},
+    "no-spreading": {"neighbours"},
     "gcn": {"corpus"},
     "no-vote": {"corpus"},
     "similarity-edges": {"corpus"},
@@ -106,7 +117,7 @@ def logits_under(make_rows):
     """Trains with a config on texts of three sentences, and gives each view's logits for other such texts."""
     rows = make_rows(225)
     texts = [" ".join(f"{text.capitalize()}." for text, _ in rows[row::75]) for row in range(75)]
-    corpus = Corpus(texts[:60], [label for _, label in rows[:60]])
+    corpus = Corpus(texts[:60], [label for _, label in rows[:51]] + [None] * 9)
 
     def logits(config):
         with join_ranks(config) as ranks:

@@ -115,7 +115,7 @@ def test_a_cut_or_missing_file_gets_one_line(gfnet, copy, train_file, file):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 4}, "newer format"), ({"files": ".."}, "damaged"), ({"classes": ["a"]}, "damaged")],
+    [({"format_version": 5}, "newer format"), ({"files": ".."}, "damaged"), ({"classes": ["a"]}, "damaged")],
 )
 def test_a_newer_or_altered_manifest_is_refused(copy, change, message):
     manifest = copy / "gfnet.json"

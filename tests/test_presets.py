@@ -9,7 +9,7 @@ import torch
 from gfnet.cli.main import main
 from gfnet.config import make_config
 from gfnet.features.keyword_links import CorpusSpec
-from gfnet.training.checkpoints import with_saved_defaults
+from gfnet.training.resuming import with_saved_defaults
 from gfnet.views import VIEWS
 from gfnet.views.gat import TwoLayerGAT
 from tests.helpers import logged_steps, sigterm_after, training_logits

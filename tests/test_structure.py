@@ -71,7 +71,7 @@ def assert_exports(network, inputs):
 
 
 def reference_module(name, settings, data):
-    module = VIEWS[name](make_config({"kernels": "reference", name: settings}), data)
+    module = VIEWS[name](make_config({"kernels": "reference"}, {name: settings} if settings else {}), data)
     module.solve(data)
     return module
 

@@ -132,7 +132,7 @@ def test_balancing_turns_the_class_frequencies_into_even_odds():
 
 def test_the_stored_fields_of_the_fusion_and_the_decision():
     fusion = Fusion.fit({"view": np.eye(2)[:, None]}, np.array([0, 1]))
-    assert list(json.loads(json.dumps(asdict(fusion)))) == ["weights", "offsets", "class_bias", "multilabel"]
+    assert list(json.loads(json.dumps(asdict(fusion)))) == ["weights", "offsets", "class_bias", "multilabel", "idle"]
     stored = {"objective": "accuracy", "shifts": [0.0, 0.0], "multilabel": True, "never_empty": False}
     assert asdict(Decision.plain(2, multilabel=True)) == stored
 

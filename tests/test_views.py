@@ -164,7 +164,7 @@ def solved(name, data, **settings):
 
 @pytest.mark.parametrize("longest", [1, 2, 3])
 def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
-    view = solved("lexical", data, ngrams=longest, min_documents=1, balance=1)
+    view = solved("lexical", data, ngrams=longest, min_documents=1, balance=1, places=False, as_estimates=False)
     tfidf = TfidfVectorizer(tokenizer=segment, token_pattern=None, ngram_range=(1, longest), sublinear_tf=True)
     tfidf.fit([text for text, _ in rows])
     tfidf.idf_ = tfidf.idf_ * [0.5 if " " in ngram else 1 for ngram in tfidf.get_feature_names_out()]
@@ -178,7 +178,7 @@ def test_the_lexical_view_is_scikit_learns_pipeline(data, rows, longest):
 
 def test_the_lexical_view_on_two_classes(data):
     data = replace(data, labels=data.labels % 2, classes=2)
-    view = solved("lexical", data)
+    view = solved("lexical", data, as_estimates=False)
     weights = dict(enumerate((len(data.labels) / 2 / np.bincount(data.labels)) ** 0.5))
     features = view.features.matrix(data.documents.terms).toarray()
     expected = LinearSVC(class_weight=weights, tol=1e-8).fit(features, data.labels).decision_function(features)
@@ -224,3 +224,12 @@ def test_multilabel_fusion_recovers_the_true_scale_and_offset():
 def test_fusion_on_a_few_documents_is_not_certain():
     logits = {"view": 50 * np.eye(2)[[0, 1, 0]][:, None]}
     assert 0.7 < Fusion.fit(logits, np.array([0, 1, 0])).probabilities(logits).max() < 0.95
+
+
+def test_an_early_word_weighs_more_and_unknown_words_keep_their_places(data):
+    features = solved("lexical", data, ngrams=1).features
+    vocabulary = data.corpus.vocabulary
+    [row] = features.matrix(vocabulary.number(["goal " + "unseen " * 15 + "soup"])).toarray()
+    goal, soup = np.searchsorted(features.keys, vocabulary.translate(["goal", "soup"]) + 1)
+    weights = row / features.idf
+    assert weights[goal] / weights[soup] == pytest.approx(np.log(1 + 4.25) / np.log(1 + 2.25))

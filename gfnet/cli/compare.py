@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
         config = config.model_copy(update={"kernels": kernels})
         candidates = {}
         if arguments.baselines or arguments.against:
-            candidates.update(baselines(config, arguments.against))
+            candidates.update(baselines(config, arguments.against, ranks.device))
         candidates.update(views_and_fusions(config))
         candidates.update(ablated_models(config, arguments.ablations))
         scores = compare(candidates, split_for_seed, test, seeds, ranks)

@@ -84,9 +84,10 @@ def train_and_save(arguments: Namespace, config: Config, source: "Source", readi
         The result of training on the main rank, and None on any other.
     """
     from gfnet.model.folder import save_model
-    from gfnet.training.checkpoints import remove_checkpoints, with_saved_defaults
+    from gfnet.training.checkpoints import remove_checkpoints
     from gfnet.training.fit import fit
     from gfnet.training.process_group import join_ranks
+    from gfnet.training.resuming import with_saved_defaults
 
     overwrite = check_output_folder(arguments)
     if arguments.resume:

@@ -1,11 +1,18 @@
 """The models that a comparison scores, by the names that its table gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import torch
+
 from gfnet.comparison.ablations import PLAIN_VIEWS, ablations, changed, without_graphs
+from gfnet.comparison.textconvonet import predict_by_textconvonet
+from gfnet.comparison.word2vec import predict_by_word2vec
 from gfnet.config import Config
+from gfnet.data.corpus import Corpus
+from gfnet.data.labels import Label
 from gfnet.progress import log
 
 FUSION = "fusion"
@@ -30,19 +37,26 @@ class FusedViews(NamedTuple):
     corpus_heads: slice = slice(None)
 
 
-class Word2VecBaseline:
-    """Averaged word2vec vectors under a logistic regression. It is no model of gfnet's, and has no settings."""
+class Baseline(NamedTuple):
+    """A model that is none of gfnet's, and has no settings.
+
+    Attributes:
+        predict: Takes the training rows, some texts and a seed. It trains, and gives those texts' labels.
+    """
+
+    predict: Callable[[Corpus, Sequence[str], int], list[Label]]
 
 
-Candidate = FusedViews | Word2VecBaseline
+Candidate = FusedViews | Baseline
 
 
-def baselines(config: Config, more_encoders: Iterable[str]) -> dict[str, Candidate]:
+def baselines(config: Config, more_encoders: Iterable[str], device: torch.device) -> dict[str, Candidate]:
     """The simpler models to compare with. Without gensim, Word2Vec is left out with a warning.
 
     Args:
         config: The settings of the whole model, which the baselines share as far as they apply.
         more_encoders: Encoders to score alone, besides the model's own.
+        device: Where TextConvoNet trains.
     """
 
     def variant(**changes: Any) -> FusedViews:
@@ -52,7 +66,9 @@ def baselines(config: Config, more_encoders: Iterable[str]) -> dict[str, Candida
     if find_spec("gensim") is None:
         log.warning("leaving out the Word2Vec baseline, which needs gensim; install gfnet's extra `word2vec`")
     else:
-        candidates["Word2Vec"] = Word2VecBaseline()
+        candidates["Word2Vec"] = Baseline(predict_by_word2vec)
+    vectors = config.word.vectors_for(config.language)
+    candidates["TextConvoNet"] = Baseline(partial(predict_by_textconvonet, device=device, vectors=vectors))
     for encoder in (*config.encoders, *more_encoders):
         candidates[f"{encoder} alone"] = variant(views=["encoder"], encoders=[encoder])
     candidates["encoders, no graph"] = variant(views=PLAIN_VIEWS)

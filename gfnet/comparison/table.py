@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from gfnet.analysis.metrics import SUMMARY, paired_interval, score
-from gfnet.comparison.candidates import FUSION, Candidate, Word2VecBaseline
+from gfnet.comparison.candidates import FUSION, Baseline, Candidate
 from gfnet.comparison.trials import Predictions, Trials
-from gfnet.comparison.word2vec import predict_by_word2vec
 from gfnet.data.corpus import Corpus
 from gfnet.data.labels import Label
 from gfnet.data.split import Split
@@ -48,17 +47,17 @@ def compare(
 
 
 def _predict(candidate: Candidate, trials: Trials, seed: int) -> Predictions:
-    if isinstance(candidate, Word2VecBaseline):
-        return _predict_by_word2vec(trials.split, trials.test_texts, seed)
+    if isinstance(candidate, Baseline):
+        return _predict_by_baseline(candidate, trials.split, trials.test_texts, seed)
     config = candidate.config.model_copy(update={"seed": seed})
     return trials.predict(config, candidate.views, candidate.corpus_heads)
 
 
-def _predict_by_word2vec(split: Split, texts: Sequence[str], seed: int) -> Predictions:
+def _predict_by_baseline(baseline: Baseline, split: Split, texts: Sequence[str], seed: int) -> Predictions:
     """Like gfnet's own models, it learns from held-out rows too, unless the user gave those as a separate corpus."""
     train = split.train if split.given else split.rows
     start = time.perf_counter()
-    labels = predict_by_word2vec(train, texts, seed)
+    labels = baseline.predict(train, texts, seed)
     return Predictions(labels, time.perf_counter() - start)
 
 

@@ -87,7 +87,8 @@ def make_config(*layers: Mapping[str, Any]) -> Config:
         view_rates = {view: {"learning_rate": config.training.learning_rate} for view in Config.GATED}
         config = _validate(merge(preset, view_rates, settings))
     if not config.corpus.voters and "views" not in config.model_fields_set:
-        config = config.model_copy(update={"views": tuple(view for view in config.views if view not in KEEP_DOCUMENTS)})
+        views = tuple(view for view in config.views if view not in KEEP_DOCUMENTS)
+        config = config.model_copy(update={"views": views})
     return config
 
 

@@ -52,6 +52,8 @@ def fit_ridge(keys: Tensor, targets: Tensor, sharpness: float, penalty: float, r
         kernel.diagonal().add_(penalty / blocks)
         factor = torch.linalg.cholesky(kernel)
         del kernel
-        coefficients[rows] = torch.cholesky_solve(targets[rows] - base, factor) / blocks
+        # `cholesky_solve` would copy the factor, and take eight times as long.
+        halfway = torch.linalg.solve_triangular(factor, targets[rows] - base, upper=False)
+        coefficients[rows] = torch.linalg.solve_triangular(factor.T, halfway, upper=True) / blocks
     ranks.barrier()
     return Ridge(keys, ranks.all_reduce(coefficients), base, sharpness)

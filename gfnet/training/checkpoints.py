@@ -24,7 +24,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from gfnet.config import SCALED_SECTIONS, Config, flatten, make_config
+from gfnet.config import Config, flatten
 from gfnet.disk import flush_to_disk
 from gfnet.distributed import Ranks
 from gfnet.encoders.cache import fingerprint, hash_weights
@@ -52,19 +52,6 @@ FREE_SETTINGS = {
     "as_classes",
     "folds",  # more folds only follow the same earlier ones
 }
-# What checkpoints of formats 1 and 2 were trained with, unless the user chose.
-FORMER_DEFAULTS = {("word", "steps"): 2, ("corpus", "neighbour_dropout"): 0.0}
-# What each preset had in place of today's values, in checkpoints from before the `MARK_OF_THE_PRESETS` was a setting.
-FORMER_PRESETS: dict[str, dict[str, Any]] = {
-    "deep-fusion": {
-        "graph.tfidf_norm": "l2",
-        "corpus.gains": None,
-        "corpus.edge_weights": False,
-        "corpus.dropout": 0.3,
-    },
-    "cographnet": {"word.english_vectors": None, "word.readout_width": None, "training.epochs": 60},
-}
-MARK_OF_THE_PRESETS = "graph.tfidf_norm"
 JOB_NAMES = ("fold-[0-9]*-*", "refit-*")  # as glob patterns
 ENCODERS = "the encoders' weights"
 
@@ -76,84 +63,13 @@ def identity(config: Config) -> dict[str, Any]:
     facts = {}
     for key, value in flatten(config).items():
         if key not in FREE_SETTINGS:
-            facts[_fact_name(key)] = value
+            facts[fact_name(key)] = value
     return facts
 
 
 def has_checkpoint(out: Path) -> bool:
     """Whether the output folder holds a run that can be resumed."""
     return (out / FOLDER / LATEST).is_file()
-
-
-def with_saved_scale(config: Config, out: Path) -> Config:
-    """The settings that keep the parts and the batches of the output folder's checkpoint, on any number of ranks.
-
-    A batch that grew with the parts grows alike again. One that did not is set, since earlier versions grew none.
-    """
-    facts = _saved_facts(out)
-    changes: dict[str, Any] = {"parts": config.parts or facts.get(_fact_name("parts"))}
-    for name in SCALED_SECTIONS:
-        section = getattr(config, name)
-        if facts.get(_fact_name(f"{name}.batch_size")) == section.batch_size:
-            changes[name] = section.model_copy(update={"batch_size": section.batch_size})
-    return config.model_copy(update=changes)
-
-
-def with_saved_defaults(config: Config, out: Path) -> Config:
-    """The settings under which the output folder's checkpoint goes on as it was started.
-
-    The command that started a run in an earlier version may mean other settings today, and would be refused.
-    """
-    facts = _saved_facts(out)
-    if not facts:
-        return config
-    formers = _former_values(config, facts) | _former_preset_values(config, facts)
-    for (name, setting), former in formers.items():
-        section = getattr(config, name)
-        saved = facts.get(_fact_name(f"{name}.{setting}"), former)
-        if saved == former != getattr(section, setting):
-            if name in config.views:
-                log.info("%s.%s stays at %s, with which the run was started", name, setting, json.dumps(saved))
-            config = config.model_copy(update={name: section.model_copy(update={setting: saved})})
-    return config
-
-
-def _former_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
-    """By section and name, what earlier versions gave the settings that this user has not chosen."""
-    values: dict[tuple[str, str], Any] = {
-        (name, setting): former
-        for (name, setting), former in FORMER_DEFAULTS.items()
-        if setting not in getattr(config, name).model_fields_set
-    }
-    # The gated views kept their default rates although the user set `training.learning_rate`.
-    shared_rate = config.training.learning_rate
-    if facts.get(_fact_name("training.learning_rate")) == shared_rate:
-        for view in Config.GATED:
-            section = getattr(config, view)
-            if section.learning_rate == shared_rate:
-                values[view, "learning_rate"] = type(section)().learning_rate
-    return values
-
-
-def _former_preset_values(config: Config, facts: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
-    """By section and name, what an earlier version gave the settings that today's preset has changed.
-
-    Settings do not record their preset, so the first of its changes, which no other preset shares, stands for it.
-    """
-    if _fact_name(MARK_OF_THE_PRESETS) in facts:
-        return {}
-    chosen = flatten(config)
-    values = {}
-    for preset, formers in FORMER_PRESETS.items():
-        today = flatten(make_config({"preset": preset}))
-        first_change = next(iter(formers))
-        if chosen[first_change] != today[first_change]:
-            continue
-        for key, former in formers.items():
-            if chosen[key] == today[key]:
-                section, setting = key.split(".")
-                values[section, setting] = former
-    return values
 
 
 def remove_checkpoints(out: Path) -> None:
@@ -339,7 +255,8 @@ class Checkpoints:
         self._number += 1
 
 
-def _fact_name(setting: str) -> str:
+def fact_name(setting: str) -> str:
+    """What a checkpoint's identity calls a setting."""
     return f"the setting {setting}"
 
 
@@ -358,7 +275,7 @@ def _check_finite(tensors: Tensors) -> None:
             raise GfnetError("the weights are no longer finite; lower the learning rate")
 
 
-def _saved_facts(out: Path) -> dict[str, Any]:
+def saved_facts(out: Path) -> dict[str, Any]:
     """The identity of the output folder's checkpoint. Empty if it has none."""
     if not has_checkpoint(out):
         return {}

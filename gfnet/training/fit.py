@@ -25,12 +25,13 @@ from gfnet.model.model import Model, Record
 from gfnet.progress import log
 from gfnet.solvers.decision import Decision
 from gfnet.solvers.fusion import Fusion
-from gfnet.training.checkpoints import Checkpoints, identity, with_saved_scale
+from gfnet.training.checkpoints import Checkpoints, identity
 from gfnet.training.deepspeed_engine import try_users_json
 from gfnet.training.encoding import EncodedCorpus, load_encoders
 from gfnet.training.jobs import Fold, JobRunner, OnStep
 from gfnet.training.joint import FusedModule, JointModule
 from gfnet.training.metrics import MetricsLogger, open_metrics
+from gfnet.training.resuming import with_saved_scale
 from gfnet.training.rows import Plan, Source, scatter
 from gfnet.training.zero import adopt_users_json
 from gfnet.views import VIEWS
