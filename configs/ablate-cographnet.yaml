@@ -1,4 +1,4 @@
-# CoGraphNet's ablations in docs/benchmarks.md: its two views alone, on the `fast` encoders.
+# For CoGraphNet's ablations with `gfnet compare`: its two views alone, on the `fast` encoders.
 preset: fast
 views: [word, sentence]
 word: {steps: 2}

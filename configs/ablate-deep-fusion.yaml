@@ -1,4 +1,4 @@
-# The deep fusion ablations in docs/benchmarks.md: the GAT alone, on the frozen `fast` encoders.
+# For the deep fusion paper's ablations with `gfnet compare`: the GAT alone, on the frozen `fast` encoders.
 preset: fast
 views: [corpus]
 corpus:

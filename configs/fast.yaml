@@ -1,3 +1,3 @@
-# The `fast` results and ablations in docs/benchmarks.md: the defaults, for every corpus.
+# The `fast` results in docs/benchmarks.md: the defaults, for every corpus.
 preset: fast
 seed: 0

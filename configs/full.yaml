@@ -1,3 +1,3 @@
-# The base-size `full` result in docs/benchmarks.md: the preset as it stands.
+# BERT and RoBERTa, tuned: the preset as it stands.
 preset: full
 seed: 0

@@ -46,7 +46,7 @@ def nearest_neighbours(vectors: Tensor, queries: np.ndarray, count: int) -> Neig
     cosines = torch.full([probed.size, count], NO_NEIGHBOUR, device=device)
     sources = torch.zeros([probed.size, count], dtype=torch.int64, device=device)
     slots_of_cell = _group(probed.ravel(), len(cells))
-    for cell in np.flatnonzero(slots_of_cell.lengths):
+    for cell in np.flatnonzero(slots_of_cell.lengths).tolist():
         members = torch.from_numpy(cells[cell]).to(device)
         slots = torch.from_numpy(slots_of_cell[cell]).to(device)
         rows = query_rows[slots // probes]

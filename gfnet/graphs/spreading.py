@@ -49,13 +49,15 @@ def spread(
         plan = plan_graph(edges.sources, edges.targets, len(vectors), len(listeners), chunked=True, backward=False)
         rows, plan, scores = to_device((listeners, plan, SHARPNESS * edges.cosines), device)
         graph = Graph.from_plan(plan)
-        no_scores = [torch.zeros(count, 1, device=device) for count in (len(vectors), len(listeners))]
+        zeros = torch.zeros(len(vectors), 1, device=device)  # the nodes have no scores of their own
 
     latest = beliefs
     for _ in range(settings.rounds):
         changes = torch.zeros_like(beliefs)
         if len(listeners):
-            heard = graph_attention(latest[:, None], *no_scores, graph, scores, implementation=implementation)
+            heard = graph_attention(
+                latest[:, None], zeros, zeros[: len(rows)], graph, scores, implementation=implementation
+            )
             changes[rows] = HEARD * (heard[:, 0] - beliefs[rows])
         ranks.barrier()
         latest = beliefs + ranks.all_reduce(changes)

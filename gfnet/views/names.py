@@ -74,8 +74,8 @@ class NamesTraining(TrainingModule):
     def solve(self, data: TrainingSet) -> bool:
         names = [spell_name(name) for name in data.names]
         distinct, numbers = np.unique(names, return_inverse=True)
-        vectors, widths = data.encode_words(distinct.tolist())
-        vectors = torch.from_numpy(normalise(vectors, data.mean, widths)[numbers])
+        encoded, widths = data.encode_words(distinct.tolist())
+        vectors = torch.from_numpy(normalise(encoded, data.mean, widths)[numbers])
         has_words = torch.tensor([bool(name) for name in names])
         directions = functional.normalize(vectors - vectors[has_words].mean(0)) * has_words[:, None]
         self.network.load_state_dict({"directions": directions, "normalise.mean": torch.from_numpy(data.mean)})

@@ -41,7 +41,7 @@ class NeighbourTraining(KernelTraining):
 
     def regress(self, keys: Tensor, data: TrainingSet) -> Ridge:
         settings = self.config.neighbours
-        count = np.count_nonzero(is_labelled(data.labels[self.rows]))
+        count = int(is_labelled(data.labels[self.rows]).sum())
         labels = data.indicators(self.rows[:count])
         teacher = self.regress_labels(keys[:count], self.rows[:count], data)
         estimates = teacher.estimate_many(keys[count:])

@@ -51,6 +51,7 @@ MODELS = {
     "deep-fusion": {"preset": "deep-fusion", "parts": 2, "tuning": {"batch_size": 32}},
     "cographnet": {"preset": "cographnet", "parts": 1, "refit": False, "fusion": {**SCHEDULE, "train": "word"}},
     "lopsided": {"preset": "full", "parts": 3, "views": "encoder,corpus", "seed": 1},
+    "few labels": {"parts": 2, "views": "kernel,names,neighbours", "neighbours": {"count": 4}},
 }
 # Steps of five or six documents in micro-batches of one or two: ranks get uneven and empty ones.
 UNEVEN = {"tuning": {"batch_tokens": 16}}
@@ -62,6 +63,7 @@ CASES = {
         "offload-2": ("deep-fusion", {"deepspeed": "offload-2.json"}),
         "offload-3": ("deep-fusion", {"deepspeed": "offload-3.json", "tuning": {"recompute": True}}),
         "fast": ("fast", {}),
+        "few labels": ("few labels", {}),
         "cographnet": ("cographnet", {"deepspeed": "sharded.json"}),
     },
     3: {
@@ -69,6 +71,7 @@ CASES = {
         "zero-2": ("five parts", {"zero": 2}),
         "zero-3": ("five parts", {"deepspeed": "sharded.json"}),
         "side-by-side": ("fast", {"spread": None}),
+        "few labels": ("few labels", {}),
         "lopsided-2": ("lopsided", {"zero": 2}),
         "lopsided-3": ("lopsided", {"deepspeed": "sharded.json"}),
     },
@@ -101,7 +104,10 @@ def train(folder, name, ranks, *layers):
 
     def read():
         assert ranks.rank == 0
-        return make_split(read_corpus(str(folder / "rows.csv")), 0.1, 0)
+        corpus = read_corpus(str(folder / "rows.csv"))
+        if "few labels" in name:
+            corpus.labels[15:] = [None] * (len(corpus) - 15)
+        return make_split(corpus, 0.1, 0)
 
     def read_shards(store):
         corpus = read_corpus(f"{folder}/shards/*", store=store)
@@ -112,6 +118,7 @@ def train(folder, name, ranks, *layers):
         watching_deletions() if name in FROM_SHARDS else nullcontext([]) as still_mapped,
         mock.patch("gfnet.data.store.CHUNK_WORDS", (1500, 1500)),
         mock.patch("gfnet.training.rows.CHUNK_BYTES", 4000),
+        mock.patch("gfnet.solvers.ridge.BLOCK_ROWS", 20),
         mock.patch("gfnet.training.buckets.CPU_BUCKET", 5000),
         mock.patch("gfnet.views.training_set.partition", lopsided if "lopsided" in name else partition),
     ):

@@ -56,6 +56,14 @@ def test_fast(gfnet, train_command, use, corpora, tmp_path):
     assert_answers_alike_on_the_cpu(tmp_path / "model")
 
 
+def test_unlabelled_texts(gfnet, train_command, corpora, tmp_path):
+    with on_gpu() as sim:
+        gfnet(*train_command("--unlabelled", corpora["many labels"], settings=["views=neighbours"]))
+        assert json.loads(gfnet("evaluate", tmp_path / "model", corpora["one label"], "--json"))["accuracy"] > 0.9
+    assert operators(sim, "triton attend") >= 12  # six rounds in the fold, and six in the refit
+    assert_answers_alike_on_the_cpu(tmp_path / "model")
+
+
 @pytest.mark.parametrize("card", ["H100", "T4"])
 def test_full(gfnet, train_command, use, tmp_path, card):
     with on_gpu(card) as sim:
