@@ -170,7 +170,7 @@ def test_demo(gfnet, tiny_encoder, tmp_path):
     corpus = read_corpus(str(tmp_path / "docstrings.csv"))
     assert len(set(corpus.texts)) == len(corpus) > 800
     assert {"asyncio", "email", "xml"} < set(corpus.labels)
-    accuracy = {line.split()[0]: float(line.split()[1]) for line in output.splitlines()[3:9]}
+    accuracy = {line.split()[0]: float(line.split()[1]) for line in output.splitlines()[3:11]}
     assert list(accuracy) == ["encoder", "corpus", "word", "sentence", "lexical", "kernel", "names", "fusion"]
     assert accuracy["fusion"] > 75
     assert output.count("predicted") == 5

@@ -190,5 +190,5 @@ def test_without_gensim_only_its_row_is_left_out(train_file, tiny_encoder, monke
     flags = ["--encoders", tiny_encoder("bert"), "--seeds", 1, "--json", "-q", *QUICK, "views=encoder"]
     assert main(["compare", *map(str, [train_file, *flags])]) == 0
     out, err = capsys.readouterr()
-    assert list(json.loads(out)["models"])[:2] == ["TF-IDF + SVM", f"{tiny_encoder('bert')} alone"]
+    assert list(json.loads(out)["models"])[:3] == ["TF-IDF + SVM", "TextConvoNet", f"{tiny_encoder('bert')} alone"]
     assert "leaving out the Word2Vec baseline, which needs gensim" in err
