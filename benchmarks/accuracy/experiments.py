@@ -74,7 +74,10 @@ def views_and_fusion(options: Namespace, name: str, file: str, seeds: tuple[int,
         for encoder in config.encoders:
             alone = changed(config, {"views": ["encoder"], "encoders": [encoder]})
             candidates[f"{encoder} alone"] = FusedViews(alone, alone.views)
-    return compare(candidates, partial(make_split, train, config.held_out), test, seeds, Ranks(default_device()))
+    models = compare(candidates, partial(make_split, train, config.held_out), test, seeds, Ranks(default_device()))
+    for scores in models.values():
+        del scores["seconds"]  # these experiments need no quiet machine
+    return models
 
 
 def few_labels(options: Namespace, name: str, count: int, of: str, seed: int) -> Result:
