@@ -64,7 +64,10 @@ class Ensemble:
         if name != VOTES_WITH or self.vote is None:
             return self.views[name](documents)
         votes = self.vote(documents).logits
-        logits, vector = Output(torch.zeros_like(votes), None) if self.skips_gat else self.views[name](documents)
+        if self.skips_gat:
+            logits, vector = torch.zeros_like(votes), None
+        else:
+            logits, vector = self.views[name](documents)
         return Output(torch.cat([logits, votes], dim=1), vector)
 
 
